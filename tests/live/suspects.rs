@@ -51,7 +51,7 @@ fn cards_are_suspected_once_and_only_for_what_they_do_under_load() {
     let sandbox = Sandbox::new();
     let (_server, url) = fleet().serve(&sandbox, &[]);
     let receiver = Mock::listen(None);
-receiver.set("/", ok(""));
+    receiver.set("/", ok(""));
     sandbox.write(
         "config.toml",
         format!(
@@ -88,7 +88,9 @@ receiver.set("/", ok(""));
     ];
     assert_eq!(["node0", "node1", "node2", "node3"].map(told), expected);
     let notices = receiver.asked("/");
-    let suspects = notices.iter().filter(|notice| notice.body.contains("GpuSuspect"));
+    let suspects = notices
+        .iter()
+        .filter(|notice| notice.body.contains("GpuSuspect"));
     assert_eq!(suspects.count(), 2);
     assert!(
         sandbox.line("ledger list --json").json()["gpus"]

@@ -111,7 +111,7 @@ impl Receiver {
         ca_file: Option<&Path>,
     ) -> Result<Self, String> {
         if !url.contains("://") {
-            return Err("the URL begins with https:// or http://".into());
+            return Err("give a URL that begins with https:// or http://".into());
         }
         let url = match kind {
             Kind::Alertmanager => format!(

@@ -43,7 +43,7 @@ impl Prometheus {
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         if reply["status"] != "success" {
             return Err(Refusal::NotPrometheus(
-                "the reply is no list of metrics".into(),
+                "the reply is not a list of metrics".into(),
             ));
         }
         let names = reply["data"]

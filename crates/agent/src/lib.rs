@@ -118,7 +118,7 @@ impl<W: World> Agent<W> {
             let identity = cut(
                 identity
                     .or(report.remark.clone())
-                    .unwrap_or("its tool prints nothing".into()),
+                    .unwrap_or("its GPU tool prints nothing".into()),
                 IDENTITY_LIMIT,
             );
             if std::mem::replace(

@@ -30,7 +30,7 @@ pub fn read(folder: &Path, given: Machine) -> Result<Described> {
         .find(|root| root.join("run_1").is_dir())
         .ok_or_else(|| {
             Error::new(format!(
-                "{}: this is no folder with run_1/ or performance/run_1/ in it",
+                "{}: this is not a folder that contains run_1/ or performance/run_1/",
                 folder.display()
             ))
             .help("give one scenario's folder, like results/SYSTEM/llama2-70b-99/Offline")
@@ -52,7 +52,7 @@ pub fn read(folder: &Path, given: Machine) -> Result<Described> {
     }
     if given.idle.is_none() && floor.is_none() {
         notes.push(
-            "No ranging run shows the floor, so only full load is priced. --idle gives this node's floor."
+            "No ranging run shows the idle power, so only full load is priced. Give it with --idle."
                 .into(),
         );
     }

@@ -76,7 +76,7 @@ pub fn key_pair(
             Ok(Some([certificate, key].map(|file| folder.join(file))))
         }
         (None, None) => Ok(None),
-        _ => Err("tls_cert and tls_key go together".into()),
+        _ => Err("give both tls_cert and tls_key, or leave both out".into()),
     }
 }
 
@@ -113,13 +113,15 @@ impl<'de> Deserialize<'de> for Time {
 pub struct TimeOrOff(pub Option<Time>);
 
 impl FromStr for TimeOrOff {
-    type Err = duration::DurationError;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text.eq_ignore_ascii_case("off") {
             Ok(Self(None))
         } else {
-            text.parse().map(Some).map(Self)
+            text.parse::<Time>()
+                .map(|time| Self(Some(time)))
+                .map_err(|why| format!("{why}; \"off\" is also allowed"))
         }
     }
 }
@@ -141,9 +143,9 @@ impl FromStr for Name {
 
     fn from_str(name: &str) -> Result<Self, String> {
         if name.is_empty() || name.len() > LONGEST_NAME {
-            Err(format!("a name has 1 to {LONGEST_NAME} bytes"))
+            Err(format!("a name must have 1 to {LONGEST_NAME} bytes"))
         } else if name.trim() != name || name.chars().any(display::steers) {
-            Err("a name has no control characters, and no space at either end".into())
+            Err("a name must have no control characters, and no space at either end".into())
         } else {
             Ok(Self(name.to_owned()))
         }

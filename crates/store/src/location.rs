@@ -21,7 +21,7 @@ impl Location {
                 .filter(|url| !url[url::Position::BeforePath..].split("password=").next().unwrap_or("").contains('@'))
                 .map(Self::Postgres)
                 .ok_or("this is not a valid PostgreSQL URL; percent-encode any / ? # or @ in its user or password"),
-            Some(_) => Err("a store is a folder, or a postgres:// URL"),
+            Some(_) => Err("the store must be a folder, or a postgres:// URL"),
             None if text.trim().is_empty() => Err("the store's name is empty"),
             None => std::path::absolute(text).map(Self::Folder).map_err(|_| "the current folder cannot be read"),
         }

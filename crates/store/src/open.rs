@@ -140,7 +140,7 @@ async fn lock_folder(folder: &File) -> Result<(), OpenError> {
 async fn create_sqlite(folder: &Path, migrations: &[Migration]) -> Result<(), OpenError> {
     if folder.join(format!("{DATABASE}-wal")).exists() {
         return Err(OpenError::Damaged(format!(
-            "{DATABASE} is missing, and its log is still there"
+            "{DATABASE} is missing, but its write-ahead log is still there"
         )));
     }
     let draft = folder.join("new.db");

@@ -35,7 +35,7 @@ impl<'a> Stream<'a> {
             }
             [0x28, 0xB5, 0x2F, 0xFD] | [0xFD, b'7', b'z', b'X'] | [b'B', b'Z', b'h', _] => {
                 return Err(io::Error::other(
-                    "only gzip is unpacked here; unpack this file, and pipe it in",
+                    "only gzip is supported; unpack this file, and pipe it in",
                 ));
             }
             _ => {}

@@ -28,11 +28,11 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Tell the story on a simulated fleet
+    /// Show what wattchdog does, on a simulated fleet
     Demo(demo::Arguments),
-    /// Send one real completion, and say what it shows
+    /// Send one real completion to a server, and report its health
     Probe(Box<ProbeSettings>),
-    /// Watch one server, and restore it when it has become a zombie
+    /// Watch one server, and restore it when it is up but no longer completes requests (a zombie)
     Watch {
         #[command(flatten)]
         probe: Box<ProbeSettings>,
@@ -46,30 +46,30 @@ pub enum Command {
         /// [default: the config file]
         file: Option<PathBuf>,
     },
-    /// Show each server's and each node's state, and any stand-down
+    /// Show the state of each server and node, and what is disarmed
     Status,
-    /// Tell the story of a server, a node or a GPU, and why each action was taken or refused
+    /// Show the history of a server, a node or a GPU, and why each action was taken or refused
     Explain(Explain),
     /// Stop probing, restoring and terminating for a while
     Disarm(Disarm),
-    /// End a stand-down, and allow restores again after they have stopped helping
+    /// Undo `disarm`, and allow restores again after they have stopped helping
     Arm(Arm),
-    /// Rehearse a subject's restore command for real, and confirm the recovery
+    /// Run a server's restore command now, for real, and confirm that it recovers
     Restore(Restore),
-    /// Take a subject that is no longer watched, or a gate that no longer runs, off the status list
+    /// Remove a server that is no longer watched, or a gate that no longer runs, from `status`
     Forget {
-        /// The subject
+        /// The server or gate, as `status` names it
         name: Name,
     },
     /// Find periodic power waste in telemetry that you already have, and name its source
     Audit(Box<audit::Arguments>),
-    /// Price a million tokens, with the idle floor included
+    /// Compute the cost of a million tokens, including idle power
     Cost(Box<cost::Arguments>),
     /// Compare fleet sizes, scaling and batch sizes on your traffic
     Plan(Box<plan::Arguments>),
     /// Account for every GPU-hour by its state and its owner, and rank what could be saved
     Usage(Box<usage::Arguments>),
-    /// Judge this machine's GPUs, or saved output of their tools
+    /// Check the health of this machine's GPUs, or of saved output from their tools
     Check(Box<check::Arguments>),
     /// Test this machine's GPUs under load, against known answers; it needs only NVIDIA's driver
     Burn(Box<burn::Arguments>),
@@ -77,14 +77,14 @@ pub enum Command {
     Compare(Box<compare::Arguments>),
     /// Find the slow nodes and links of a network, with nccl-tests on pairs of nodes
     Fabric(Box<fabric::Arguments>),
-    /// Remember bad GPUs by what they are, whatever instance they come back in
+    /// Track bad GPUs by serial number and UUID, whatever instance they come back in
     #[command(subcommand)]
     Ledger(ledger::Command),
     /// Retest, admit or hold a node by hand, or reset the gate's breaker
     Gate(gate::Arguments),
     /// Count faults, repairs and the hours that they cost, by provider, instance type and zone
     Reliability(Box<reliability::Arguments>),
-    /// Speak for this node to the gate: its cards, its cheap checks, and its kernel's errors
+    /// Run on a node, and report its GPUs, quick checks and kernel errors to the gate
     Agent(Box<agent::Arguments>),
     /// Save exporters' and engines' metrics to a folder, where there is no Prometheus
     Record(Box<record::Arguments>),
@@ -135,9 +135,9 @@ pub struct Disarm {
 
 #[derive(Args)]
 pub struct Arm {
-    /// The subject [default: the fleet, which leaves stand-downs that name a subject in force]
+    /// The server, workload, node or gate [default: undo only a fleet-wide disarm]
     pub name: Option<Name>,
-    /// Lift every stand-down, also those that name a subject
+    /// Undo every disarm, including those of single servers, nodes and gates
     #[arg(long, conflicts_with = "name")]
     pub all: bool,
     /// Why, for the journal
@@ -147,7 +147,7 @@ pub struct Arm {
 
 #[derive(Args)]
 pub struct Restore {
-    /// The subject
+    /// The server, as `status` names it
     pub name: Name,
     /// How long to wait for a completion after the command [default: until the grace period is over]
     #[arg(long, value_name = "TIME")]

@@ -105,7 +105,7 @@ impl Essentials {
 
     fn warn_of(mistake: &Error) {
         tracing::warn!(
-            "{}; this command does not depend on that",
+            "{}; continuing, since this command does not depend on that",
             mistake.message()
         );
     }

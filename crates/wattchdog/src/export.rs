@@ -25,7 +25,7 @@ pub fn check_page<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>
         .parent()
         .filter(|folder| !folder.as_os_str().is_empty());
     let why = if is_input || is_data && path.exists() {
-        "the page would overwrite this data"
+        "the HTML page would overwrite this data"
     } else if path.is_dir() {
         "this is a folder"
     } else if folder.is_some_and(|folder| !folder.is_dir()) {

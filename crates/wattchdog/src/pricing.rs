@@ -29,10 +29,10 @@ pub struct MachineFlags {
     /// Its output tokens a second at full load
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = amount)]
     tokens_per_second: Option<f64>,
-    /// Take those three from an MLPerf Inference result: the folder that holds run_1/
+    /// Take --idle, --loaded and --tokens-per-second from an MLPerf Inference result: the folder that holds run_1/
     #[arg(long, value_name = "FOLDER", conflicts_with_all = ["loaded", "measures"])]
     pub mlperf: Option<PathBuf>,
-    /// What the watts are of, where the input does not say
+    /// Whether the watts are of the GPUs alone or the whole node, if the input does not say
     #[arg(long, value_name = "WHAT")]
     measures: Option<Measures>,
 }
@@ -52,7 +52,7 @@ pub struct Prices {
     /// Rent or amortisation of the machine; cloud rent includes power, and needs no --price-per-kwh
     #[arg(long, value_name = "PRICE", allow_hyphen_values = true)]
     price_per_hour: Option<Price>,
-    /// The building's energy over the machines'
+    /// Power usage effectiveness: the facility's energy divided by the machines', like 1.3
     #[arg(long, value_name = "RATIO", default_value = "1", allow_negative_numbers = true, value_parser = pue)]
     pue: f64,
     /// Grams of CO2 for a kWh
@@ -66,7 +66,7 @@ pub struct Output {
     /// Print CSV
     #[arg(long)]
     csv: bool,
-    /// Also write one self-contained page
+    /// Also write the report as a self-contained HTML file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
@@ -85,7 +85,7 @@ pub fn amount(text: &str) -> std::result::Result<f64, String> {
 pub fn pue(text: &str) -> std::result::Result<f64, String> {
     Some(amount(text)?)
         .filter(|pue| (1.0..=10.0).contains(pue))
-        .ok_or("a PUE is from 1 to 10, like 1.3".into())
+        .ok_or("a PUE must be from 1 to 10, like 1.3".into())
 }
 
 impl MachineFlags {
@@ -136,7 +136,7 @@ impl Prices {
 pub fn need_no_power(tariff: &Tariff, help: &str) -> Result<()> {
     match tariff.per_kwh.is_some() || tariff.grams_per_kwh.is_some() {
         true => Err(Fault::new(
-            "--price-per-kwh and --carbon-intensity have nothing to apply to without power",
+            "--price-per-kwh and --carbon-intensity cannot be used without power figures",
         )
         .help(help)
         .into()),
@@ -152,7 +152,7 @@ impl Output {
     ) -> Result<()> {
         telemetry::check_inputs(inputs.clone())?;
         if self.csv && json {
-            return Err(Error::new("give --csv or --json, and not both"));
+            return Err(Error::new("give --csv or --json, not both"));
         }
         self.html
             .as_deref()

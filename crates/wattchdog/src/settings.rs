@@ -10,12 +10,12 @@ use wattchdog_energy::units::{Joules, Watts};
 
 #[derive(Args, Clone, Deserialize)]
 pub struct ProbeSettings {
-    /// The server's root, with or without /v1
+    /// The server's base URL, with or without /v1
     pub url: String,
     /// One deadline for a completion's whole reply [default: 60s]
     #[arg(long, value_name = "TIME")]
     pub probe_timeout: Option<Time>,
-    /// The deadline for a round of free checks [default: 5s, or the probe timeout if shorter]
+    /// The timeout for a round of free checks, which use no GPU [default: 5s, or the probe timeout if shorter]
     #[arg(long, value_name = "TIME")]
     pub check_timeout: Option<Time>,
 
@@ -34,7 +34,7 @@ pub struct ProbeSettings {
     /// A private CA, or the server's self-signed certificate, as PEM
     #[arg(long, value_name = "FILE", help_heading = "Server")]
     pub ca_file: Option<PathBuf>,
-    /// Where the progress counters are if not in the usual place, or "off"
+    /// The URL of the engine's metrics, if not in the usual place, or "off"
     #[arg(long, value_name = "URL", help_heading = "Server")]
     pub metrics_url: Option<String>,
     /// This llama.cpp server sleeps when idle, so space the probes out until it does
@@ -65,22 +65,22 @@ pub struct ProbeSettings {
 #[derive(Args, Clone, Default, Deserialize)]
 #[command(next_help_heading = "Watching")]
 pub struct WatchSettings {
-    /// The subject's name, which budgets and stand-downs follow [default: host:port]
+    /// The server's name in `status`, `disarm` and the restore budget [default: host:port]
     #[arg(long)]
     pub name: Option<Name>,
-    /// How often the free checks run [default: 60s]
+    /// How often to run the free checks, which use no GPU [default: 60s]
     #[arg(long, value_name = "TIME")]
     pub tick: Option<Time>,
     /// How often a real completion is sent while nothing is wrong [default: 10m]
     #[arg(long, value_name = "TIME")]
     pub probe_every: Option<Time>,
-    /// A free check of your own, run by `sh -c` at every tick; a failure calls for a probe
+    /// Your own check, run by `sh -c` at every tick; a failure triggers a probe
     #[arg(long, value_name = "COMMAND")]
     pub check_command: Option<String>,
-    /// How long a model that fell asleep by itself is left so before a probe wakes it, or "off" [default: 6h]
+    /// How long to let a model that fell asleep by itself sleep before a probe wakes it, or "off" [default: 6h]
     #[arg(long, value_name = "TIME")]
     pub wake_every: Option<Parsed<TimeOrOff>>,
-    /// This host's RDMA queue pairs when all is well; fewer call for a probe
+    /// How many RDMA queue pairs this host has when healthy; fewer trigger a probe
     #[arg(long, value_name = "N")]
     pub rdma_queue_pairs: Option<u64>,
     /// Count the queue pairs of this device alone
@@ -94,23 +94,23 @@ pub struct WatchSettings {
     #[arg(long, value_name = "NAME")]
     pub gate: Option<Name>,
 
-    /// What its probes may draw on average, like 10W; this sets the interval once a probe's price is known
+    /// The average power that probes may use, like 10W; this sets the interval once a probe's energy is known
     #[arg(long, value_name = "POWER", help_heading = "A budget in watts")]
     pub budget: Option<Parsed<Watts>>,
-    /// The longest time to find a zombie, which goes before the budget [default: 1h]
+    /// The longest time allowed to detect a zombie; this takes priority over --budget [default: 1h]
     #[arg(long, value_name = "TIME", help_heading = "A budget in watts")]
     pub detect_within: Option<Time>,
-    /// A probe's price, like 3.7Wh, until one is measured
+    /// The energy of one probe, like 3.7Wh, used until it has been measured
     #[arg(long, value_name = "ENERGY", help_heading = "A budget in watts")]
     pub probe_energy: Option<Parsed<Joules>>,
 
     /// The command that restores the server, run by `sh -c` [default: only report]
     #[arg(long, value_name = "COMMAND", help_heading = "Restoring")]
     pub restore: Option<String>,
-    /// Real completions that must fail in a row [default: 3]
+    /// How many real completions must fail in a row before a restore [default: 3]
     #[arg(long, value_name = "N", help_heading = "Restoring")]
     pub failures: Option<u32>,
-    /// The same for timeouts, where no token counters tell busy from dead [default: 10]
+    /// How many must time out in a row, if no token counters show whether the server is just busy [default: 10]
     #[arg(long, value_name = "N", help_heading = "Restoring")]
     pub timeouts: Option<u32>,
     /// How long failures do not count after a start or a restore [default: 10m]
@@ -119,7 +119,7 @@ pub struct WatchSettings {
     /// Run by `sh -c` while its port is closed; exit status 0 says that it is starting
     #[arg(long, value_name = "COMMAND", help_heading = "Restoring")]
     pub starting_command: Option<String>,
-    /// How long a server may load, unless its process is seen to get on [default: 1h]
+    /// How long a server may take to load, unless its process shows progress [default: 1h]
     #[arg(long, value_name = "TIME", help_heading = "Restoring")]
     pub load_timeout: Option<Time>,
     /// The restore command's time limit [default: 5m]
@@ -132,10 +132,10 @@ pub struct WatchSettings {
     /// Watch each pod that has these labels; the URL then has {ip} for its address
     #[arg(long, value_name = "LABELS", help_heading = "Kubernetes")]
     pub selector: Option<String>,
-    /// Where the pods are [default: the kubeconfig's, or our own]
+    /// The pods' namespace [default: the kubeconfig's, or that of wattchdog's pod]
     #[arg(long, help_heading = "Kubernetes")]
     pub namespace: Option<String>,
-    /// Of the kubeconfig [default: the current one]
+    /// The kubeconfig context to use [default: the current one]
     #[arg(long, help_heading = "Kubernetes")]
     pub context: Option<String>,
     /// Restore a pod by deleting it

@@ -73,7 +73,7 @@ pub fn validate(probe: ProbeSettings, watch: WatchSettings, base: &Path) -> Resu
     if watch.rdma_device.is_some() && watch.rdma_queue_pairs.is_none() {
         return invalid(
             "rdma_device",
-            "this needs the number of queue pairs to expect as well",
+            "this needs rdma_queue_pairs too: the number of queue pairs to expect",
         );
     }
     text("check_command", watch.check_command.clone())?;
@@ -183,7 +183,7 @@ fn watt_budget(watch: &WatchSettings, probe_timeout: Duration) -> Result<Option<
         return require("detect_within", within.is_none(), "this needs a budget").map(|()| None);
     };
     require("budget", watts > 0.0, "this must be more than zero")?;
-    let why = "this needs a probe's price: probe_energy, or cards and a [power] table";
+    let why = "this needs the energy of one probe: set probe_energy, or set cards and add a [power] table to measure it";
     require(
         "budget",
         joules.is_some() || watch.meter_window.is_some(),
@@ -205,7 +205,7 @@ fn policy(watch: &WatchSettings, engine: &EnginePlan) -> Result<Policy> {
     if tick.is_some_and(|tick| tick > probe_every) {
         return invalid(
             "probe_every",
-            "this is shorter than the tick, and a probe is only ever sent at a tick",
+            "this is shorter than the tick, and probes are sent only at ticks; raise it or lower the tick",
         );
     }
     Ok(Policy {
@@ -241,7 +241,10 @@ fn engine_plan(probe: ProbeSettings, base: &Path) -> Result<EnginePlan> {
         None => MetricsPlan::Usual,
         Some(off) if off.eq_ignore_ascii_case("off") => MetricsPlan::Off,
         Some(url) if !url.contains("://") => {
-            return invalid("metrics_url", "this is a whole URL, or \"off\"");
+            return invalid(
+                "metrics_url",
+                "this must be a whole URL, like http://host:8000/metrics, or \"off\"",
+            );
         }
         Some(url) => MetricsPlan::At(Box::new(
             Address::of_page(url).map_err(blame("metrics_url"))?,
@@ -304,12 +307,15 @@ fn recipe(probe: ProbeSettings) -> Result<Recipe> {
     )?
     .unwrap_or(usual);
     if kind == Kind::Embedding && probe.expect.is_some() {
-        return invalid("expect", "an embedding has no text to expect");
+        return invalid(
+            "expect",
+            "this cannot be used with an embedding request, whose reply has no text",
+        );
     }
     if probe.request_body.is_some() && (probe.prompt.is_some() || probe.max_tokens.is_some()) {
         return invalid(
             "request_body",
-            "your own body holds the prompt and the token limit; leave those settings out",
+            "a custom body has its own prompt and token limit; leave out prompt and max_tokens",
         );
     }
     let is_path = |path: &str| {
@@ -325,7 +331,7 @@ fn recipe(probe: ProbeSettings) -> Result<Recipe> {
     {
         return invalid(
             "request_path",
-            "this is a path like /v2/models/ensemble/generate, percent-encoded where needed",
+            "this must be a path like /v2/models/ensemble/generate, percent-encoded where needed",
         );
     }
     Ok(Recipe {

@@ -59,7 +59,7 @@ impl WatchPlan {
             require(
                 key,
                 has_selector || !is_given,
-                "this is for pods, and needs a selector",
+                "this applies only to pods, and needs a selector",
             )?;
         }
         if has_selector {
@@ -103,29 +103,33 @@ impl Workload {
         require(
             "selector",
             !selector.is_empty(),
-            "this is empty, which would be every pod",
+            "this is empty, which would match every pod; give labels like app=vllm",
         )?;
         require(
             "namespace",
             watch.namespace.as_deref().is_none_or(is_namespace),
-            "this is no namespace's name",
+            "this is not a valid namespace name",
         )?;
         require(
             "group_label",
             watch.group_label.as_deref().is_none_or(is_key),
-            "this is a label's key, without a value",
+            "this must be a label's key, without a value",
         )?;
         require(
             "group_label",
             watch.group_label.is_none() || watch.delete_pods,
-            "this says what to delete, and pods are not deleted",
+            "this chooses which pods to delete, so it needs delete_pods",
         )?;
         require(
             "delete_pods",
             !watch.delete_pods || watch.restore.is_none(),
             "choose this or a restore command, not both",
         )?;
-        require("node", watch.node.is_none(), "each pod's node is known")?;
+        require(
+            "node",
+            watch.node.is_none(),
+            "leave this out with a selector: each pod's node is read from the cluster",
+        )?;
         let name = watch
             .name
             .clone()
@@ -143,8 +147,7 @@ impl Workload {
             Address::of_page(&at(url, ip))
                 .is_ok_and(|address| address.host_and_port().starts_with("192.0.2.1:"))
         };
-        let why =
-            "this is like http://{ip}:8000, since a Service would answer from any of its pods";
+        let why = "with a selector, this must have {ip} as its host, like http://{ip}:8000; a Service would answer from any of its pods";
         require("url", is_at_pod(&workload.probe.url), why)?;
         let metrics = workload
             .probe

@@ -26,7 +26,7 @@ pub fn read_token(path: &Path) -> Result<String, String> {
     let token = files::read_text(path, TOKEN_LIMIT)?.trim().to_owned();
     if token.len() < 16 || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(format!(
-            "{}: a token is one word of at least 16 ASCII characters",
+            "{}: the token must be one word of at least 16 ASCII characters",
             path.display()
         ));
     }
@@ -88,7 +88,7 @@ impl Link {
         let body: serde_json::Value = serde_json::from_slice(&reply.body).unwrap_or_default();
         let why = body["error"]
             .as_str()
-            .unwrap_or("this may be no wattchdog service")
+            .unwrap_or("this may not be a wattchdog service")
             .replace(&token, "[secret]");
         Err(format!("status {}: {}", reply.status, secrets::quote(&why)))
     }

@@ -33,7 +33,9 @@ impl Address {
             .iter()
             .find(|route| path.ends_with(**route))
         {
-            return Err(format!("give the server's root, and not its {route} route"));
+            return Err(format!(
+                "give the server's base URL, and not its {route} route"
+            ));
         }
         let root = path.strip_suffix("/v1").unwrap_or(path).to_owned();
         address.url.set_path(&root);
@@ -80,7 +82,7 @@ impl Address {
             || path.starts_with("/upstream/")
         {
             return Err(
-                "a router loads the model that this URL names; give the model's own server".into(),
+                "a router loads the model that this URL names whenever it is scraped; give the URL of the model's own server".into(),
             );
         }
         if matches!(path, "" | "/v1") {

@@ -13,12 +13,13 @@ impl Headers {
     pub fn add(&mut self, line: &str) -> Result<(), &'static str> {
         let (name, value) = line
             .split_once(':')
-            .ok_or("a header is written 'Name: value'")?;
-        let name = HeaderName::try_from(name.trim()).map_err(|_| "a header's name is one word")?;
+            .ok_or("write a header as 'Name: value'")?;
+        let name =
+            HeaderName::try_from(name.trim()).map_err(|_| "a header's name must be one word")?;
         // The word before it is a scheme, like Bearer.
         secrets::register(value.split_whitespace().last().unwrap_or_default());
         let mut value = HeaderValue::try_from(value.trim())
-            .map_err(|_| "a header's value is one line of text")?;
+            .map_err(|_| "a header's value must be one line of text")?;
         value.set_sensitive(true);
         self.0.append(name, value);
         Ok(())

@@ -31,7 +31,7 @@ impl std::fmt::Display for Withheld {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         out.write_str(match self {
             Self::Expired => "its permit had expired",
-            Self::Paused => "this process was paused, so its permit holds no more",
+            Self::Paused => "this process was paused, so its permit is no longer valid",
         })
     }
 }

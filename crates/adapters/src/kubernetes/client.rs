@@ -45,7 +45,7 @@ impl From<kube::Error> for Failure {
             // Its text may quote what a credential plugin printed.
             kube::Error::Auth(_) => Self {
                 status: 0,
-                why: "the kubeconfig's credentials cannot be had".into(),
+                why: "the kubeconfig's credentials cannot be loaded".into(),
             },
             error => Self {
                 status: 0,

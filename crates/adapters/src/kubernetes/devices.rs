@@ -73,8 +73,8 @@ impl Client {
         let slices = self
             .list::<Value>(&format!("{GROUP}/v1/resourceslices"), &on_node, "")
             .await?;
-        let selector =
-            selector(&slices, gpu).ok_or("no ResourceSlice of its node has it as one device")?;
+        let selector = selector(&slices, gpu)
+            .ok_or("no ResourceSlice of its node lists this GPU as a single device")?;
         let owner =
             json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": &*node.uid.0});
         let rule = json!({

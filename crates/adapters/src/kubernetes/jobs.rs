@@ -96,7 +96,7 @@ impl JobSpec {
         {
             return Err((
                 None,
-                "this is a Pod's spec, which has `containers`, and an `image` in the first".into(),
+                "this must be a Pod's spec with `containers`, and an `image` in the first container".into(),
             ));
         }
         Ok(Self {

@@ -105,7 +105,7 @@ impl Workload {
                 .find(|other| other.metadata().uid != pod.uid && other.label(key) == Some(value))
             {
                 return Err(format!(
-                    "{} is watched too and has the same {key}, which must name one server's pods",
+                    "{} is watched too and has the same {key}; group_label must select only one server's pods",
                     other.metadata().name
                 ));
             }

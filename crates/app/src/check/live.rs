@@ -218,7 +218,7 @@ impl<'a> Live<'a> {
         }
         if let Some(card) = burn::unnamed_card(plan, before) {
             return Err(format!(
-                "{} has no UUID, by which burn would know it",
+                "{} has no UUID, which burn needs to select it",
                 card.name()
             ));
         }

@@ -172,7 +172,7 @@ impl Memory<'_> {
         conduct.recorded =
             (!events.is_empty() || !unnamed.is_empty()).then_some(unnamed.is_empty());
         conduct.warnings.extend(unnamed.into_iter().map(|at| {
-            format!("{} has no id of its own, so the ledger cannot remember it. Add the output of `nvidia-smi -q -x`.", evidence.cards[at].name())
+            format!("{} has no id of its own (serial number or UUID), so the ledger cannot record it. Add the output of `nvidia-smi -q -x`.", evidence.cards[at].name())
         }));
         if !events.is_empty() {
             self.store

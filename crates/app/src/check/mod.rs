@@ -134,7 +134,7 @@ impl Inquiry {
         for phase in Phase::ALL {
             let cards = &self.run.evidence.cards;
             let ran = match phase {
-                Phase::Host | Phase::Network => Err("it is no part of burn".into()),
+                Phase::Host | Phase::Network => Err("burn does not run this phase".into()),
                 Phase::Hardware | Phase::Diagnostics if self.run.has_no_cards() => {
                     Err("no GPU answered".into())
                 }

@@ -52,7 +52,7 @@ impl TryFrom<u8> for Level {
         if level <= 4 {
             Ok(Self(level))
         } else {
-            Err("a level is from 0 to 4")
+            Err("the diagnostics level must be from 0 to 4")
         }
     }
 }

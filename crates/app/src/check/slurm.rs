@@ -50,7 +50,7 @@ pub struct Options {
     /// Drain this node for a fault, and resume it when that has gone; for HealthCheckProgram and Prolog
     #[arg(long)]
     slurm: bool,
-    /// Slurm gives its hooks no PATH [default: scontrol, in the usual folders]
+    /// The path of scontrol, since Slurm gives its hooks no PATH [default: look in the usual folders]
     #[arg(long, value_name = "FILE", requires = "slurm")]
     scontrol: Option<String>,
     /// Take the next step of this node's repair; a health check starts this by itself
@@ -80,7 +80,7 @@ impl Options {
         let name = named
             .or_else(|| std::env::var(NODE).ok())
             .or_else(host_name)
-            .ok_or("with --from, it needs --node")?;
+            .ok_or("with --from, give the Slurm node's name with --node")?;
         SlurmNode::new(self.scontrol.clone().unwrap_or("scontrol".into()), name).map(Some)
     }
 }

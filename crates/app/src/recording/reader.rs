@@ -94,7 +94,7 @@ impl OpenFile {
             .read_to_end(&mut text)
         {
             Ok(size) if size as u64 == MEMBER_LIMIT => Err(io::Error::other(format!(
-                "this was packed anew, in a piece of over {} MiB; rename it, and name it as a file",
+                "this was recompressed into a gzip block of over {} MiB; rename it, and pass the file instead of its folder",
                 MEMBER_LIMIT >> 20
             ))),
             Ok(_) => {

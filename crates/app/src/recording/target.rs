@@ -106,7 +106,10 @@ impl Target {
             Poll::Asleep => {
                 self.tally.skipped += 1;
                 if self.change_status(Status::Asleep) {
-                    tracing::info!("{}: its model is asleep, and is left so", self.tally.name);
+                    tracing::info!(
+                        "{}: its model is asleep, and recording will not wake it",
+                        self.tally.name
+                    );
                 }
             }
             Poll::Postponed => self.tally.skipped += 1,

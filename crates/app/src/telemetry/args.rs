@@ -36,7 +36,7 @@ pub struct Reading {
     /// The time between polls, for a log that has no times
     #[arg(long, value_name = "TIME", value_parser = positive)]
     interval: Option<Time>,
-    /// How many cards take turns in a log that does not name them
+    /// The number of GPUs, for a log whose rows cycle through them without naming them
     #[arg(long, value_name = "N")]
     cards: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -46,13 +46,13 @@ pub struct Reading {
 #[derive(Args)]
 #[command(next_help_heading = "Reading files")]
 pub struct Spelling {
-    /// The decimal mark, where a number like 1,234 leaves it open
+    /// The decimal mark, if a number like 1,234 is ambiguous
     #[arg(long, value_name = "MARK")]
     decimal: Option<Decimal>,
     /// Whether the day or the month comes first, where 03/04 leaves it open
     #[arg(long, value_name = "ORDER")]
     date_order: Option<Order>,
-    /// The zone of times that name none: Europe/Berlin, +02:00 or local [default: UTC]
+    /// The time zone of timestamps that have none: Europe/Berlin, +02:00 or local [default: UTC]
     #[arg(long, aliases = ["timezone", "tz"], value_name = "ZONE", value_parser = zone, allow_hyphen_values = true)]
     time_zone: Option<TimeZone>,
     /// The unit of times that are numbers [default: by the header, or by their size]
@@ -66,7 +66,7 @@ pub struct Spelling {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Reading Prometheus")]
 pub struct Server {
-    /// Read from this server; user:password@ in the URL is basic auth
+    /// Read from this Prometheus server; user:password@ in the URL is basic auth
     #[arg(long, value_name = "URL")]
     pub prometheus: Option<String>,
     /// How far back from the end to read [default: 24h, or the whole of a file]
@@ -139,7 +139,8 @@ impl From<Order> for DateOrder {
 }
 
 fn unit(text: &str) -> std::result::Result<Unit, &'static str> {
-    Unit::of_cell(text).ok_or("this is no unit of power or energy")
+    Unit::of_cell(text)
+        .ok_or("this is not a unit of power or energy; use W, mW, kW, J, mJ, Wh or kWh")
 }
 
 pub fn zone(text: &str) -> std::result::Result<TimeZone, &'static str> {
@@ -162,7 +163,7 @@ pub fn zone(text: &str) -> std::result::Result<TimeZone, &'static str> {
     fixed()
         .or_else(compact)
         .or_else(named)
-        .ok_or("this is no zone like Europe/Berlin, UTC or +02:00")
+        .ok_or("this is not a time zone; write it like Europe/Berlin, UTC or +02:00")
 }
 
 pub fn positive(text: &str) -> std::result::Result<Time, String> {
@@ -251,7 +252,7 @@ pub fn moment_within(
         _ if has_dates => moment(flag, text, options)?,
         _ => {
             return Err(Error::new(format!("{flag}: the log has no dates"))
-                .help("give a time into it, like 90s"));
+                .help("give an offset from the start of the log, like 90s"));
         }
     };
     if at > span.start && at < span.end {

@@ -100,7 +100,7 @@ impl Sources {
                 times(&log.span)
             );
             return Err(
-                Error::new(cause).help("--time-zone gives the zone of times that name none")
+                Error::new(cause).help("if a log has no time zone, set it with --time-zone")
             );
         }
         builder.add_tokens(log);
@@ -150,7 +150,7 @@ impl Sources {
         let span = asked.start.max(whole.start)..asked.end.min(whole.end);
         let nothing = || {
             Error::new(format!(
-                "{origin}: no readings are in that time; they run {}",
+                "{origin}: no readings are in that time range; they run {}",
                 times(&whole)
             ))
         };
@@ -260,7 +260,7 @@ fn read_log(path: &Path, copy: Option<&File>, options: &Options) -> Result<Log> 
     match content {
         Content::Log(log) => Ok(log),
         Content::Totals(_) => Err(Error::new(format!(
-            "{}: this is no trace of power through time",
+            "{}: this has no power readings over time",
             name_of(path)
         ))),
     }

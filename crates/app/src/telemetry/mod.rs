@@ -40,7 +40,7 @@ impl Input {
         match self.power {
             Power::Trace(trace) if !trace.is_one_poll() => Ok(trace),
             _ => Err(Error::new(format!(
-                "{}: this is no trace of power through time",
+                "{}: this has no power readings over time",
                 self.origin
             ))),
         }

@@ -202,7 +202,7 @@ pub fn client(args: &Server) -> Result<Option<Client>> {
         .is_some_and(|region| !aws::is_region(region))
     {
         return Err(Error::new(
-            "--sigv4-region: this is no region, like us-east-1",
+            "--sigv4-region: this is not an AWS region; write it like us-east-1",
         ));
     }
     let (headers, signer) = (
@@ -252,7 +252,7 @@ fn headers(args: &Server, address: &Address) -> Result<Headers> {
     let key = key.transpose().map_err(Error::new)?;
     if others + usize::from(key.is_some()) > 1 {
         return Err(Error::new(
-            "give one of a bearer token, a password in the URL, an Authorization header and an AWS signature",
+            "give only one kind of credentials: a bearer token, a password in the URL, an Authorization header or --sigv4-region",
         ));
     }
     key.inspect(|key| headers.add_key(key));
@@ -263,7 +263,7 @@ fn refusal(name: &str, refusal: Refusal) -> Error {
     let (why, help) = match refusal {
         Refusal::TooMuch(why) => (
             why,
-            "even the shortest page is too much; narrow it with --selector",
+            "the reply is too large even for the shortest time range; narrow it with --selector",
         ),
         Refusal::Denied(why) => (
             why,
@@ -271,7 +271,7 @@ fn refusal(name: &str, refusal: Refusal) -> Error {
         ),
         Refusal::BadQuery(why) => (
             why,
-            "a selector is a metric and {labels}, with no function or range",
+            "a selector must be a metric name and {labels}, with no function or range",
         ),
         Refusal::NotPrometheus(why) => (why, "give the URL under which /api/v1/query is served"),
         Refusal::Unavailable(why) => (why, "it was asked four times; try again later"),

@@ -15,7 +15,7 @@ use crate::recording::files::RecordedFile;
 #[derive(Args, Default)]
 #[command(next_help_heading = "Token counts")]
 pub struct TokenFlags {
-    /// Times with each request's tokens, a running total of them, or tokens_per_second; repeat it for several recordings
+    /// A file of timestamps with each request's tokens, a running total, or tokens_per_second; repeat it for several recordings
     #[arg(long, value_name = "FILE")]
     pub tokens: Vec<PathBuf>,
     /// A column with output tokens; may be repeated [default: by the header]

@@ -109,10 +109,13 @@ impl Display for Withheld {
                     "too few nodes would be left, with {in_service} of {all} in service"
                 )
             }
-            Self::NoStore => write!(out, "the floor cannot be kept without the store"),
+            Self::NoStore => write!(
+                out,
+                "the minimum of nodes in service cannot be checked without the store"
+            ),
             Self::Uncounted => write!(
                 out,
-                "the floor cannot be kept, as scontrol did not list the nodes"
+                "the minimum of nodes in service cannot be checked, as scontrol did not list the nodes"
             ),
         }
     }

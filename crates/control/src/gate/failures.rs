@@ -15,8 +15,7 @@ use super::controls::Stage;
 use super::{Entry, Gate, NOW, NodeRecord, NodeState, Outcome, RequestId, Transition, Uid, Work};
 use crate::RefusalCode;
 
-const WAITS_FOR_NEIGHBOURS: &str =
-    "it waits for the nodes that started beside it, which could still trip the breaker";
+const WAITS_FOR_NEIGHBOURS: &str = "it waits for the results of the nodes tested at the same time, which could still trip the breaker";
 
 /// Failures that are neither believed nor dropped yet.
 #[derive(Default)]

@@ -6,8 +6,7 @@ use wattchdog_health::ladder::{Next, RemedyKind};
 use super::{Cause, Gpu, NodeRecord, NodeState, TerminationReason};
 use crate::RefusalCode;
 
-pub const RESET_BREAKER: &str =
-    "The breaker has tripped. Find out whether the test works, and run `wattchdog gate reset`.";
+pub const RESET_BREAKER: &str = "The breaker has tripped. Find out whether the test itself is broken, and run `wattchdog gate reset`.";
 pub const LOOK_AT_AGENT: &str = "Look at the agent's pod or service on that node.";
 
 impl NodeRecord {
@@ -15,7 +14,7 @@ impl NodeRecord {
     pub fn next_step(&self) -> Option<String> {
         if self.is_stranded() {
             return Some(
-                "Put it back in the selector, take the taint off, or delete the Node.".into(),
+                "Make the node match the gate's selector again, remove the taint, or delete the Node.".into(),
             );
         }
         if self.is_gone() && self.state.termination_reason().is_none() {
@@ -32,19 +31,19 @@ impl NodeRecord {
         let name = &self.target.name;
         Some(match code {
             RefusalCode::Tripped => RESET_BREAKER.into(),
-            RefusalCode::StoodDown => "The gate goes on when the stand-down ends, or after `wattchdog arm`.".into(),
-            RefusalCode::BudgetSpent => "The gate goes on within the hour, when the budget has room.".into(),
-            RefusalCode::Floor => "The gate goes on when other nodes are back in service.".into(),
+            RefusalCode::StoodDown => "The gate continues when the disarm expires, or after `wattchdog arm`.".into(),
+            RefusalCode::BudgetSpent => "The gate continues within the hour, when the budget has room.".into(),
+            RefusalCode::Floor => "The gate continues when other nodes are back in service.".into(),
             RefusalCode::NoProvider => format!("Move its work away and have the machine replaced. {}", self.claim()),
             RefusalCode::Lingers | RefusalCode::TerminateFailed => "Terminate its instance at the provider.".into(),
-            RefusalCode::Stranded => "Set `enforce = true`, or take the taint off.".into(),
+            RefusalCode::Stranded => "Set `enforce = true` in [gate], or remove the taint.".into(),
             RefusalCode::Unsafe if !matches!(self.state, NodeState::Draining(_)) => {
-                "The gate goes on when that has changed. With `drain = true` in `[gate.repair]`, it moves pods away itself.".into()
+                "The gate continues when that has changed. With `drain = true` in `[gate.repair]`, it evicts the pods itself.".into()
             }
-            RefusalCode::DrainStuck => "The gate keeps trying. Give the disruption budget room, or delete that pod yourself.".into(),
+            RefusalCode::DrainStuck => "The gate keeps trying. Relax the pod's disruption budget, or delete that pod yourself.".into(),
             RefusalCode::SharedFault => format!("Check the switch and its cables, and then run `wattchdog gate retest {name}`."),
-            RefusalCode::GpuTainted => format!("The gate repairs it when it is idle. `kubectl drain {name}` hastens that."),
-            RefusalCode::Neighbours => "The gate goes on when those tests have ended.".into(),
+            RefusalCode::GpuTainted => format!("The gate repairs it when it is idle. Run `kubectl drain {name}` to have that happen sooner."),
+            RefusalCode::Neighbours => "The gate continues when those tests have ended.".into(),
             _ => return None,
         })
     }
@@ -117,7 +116,7 @@ impl NodeRecord {
         }
         let until = self.risk.probation_until?.strftime("%F %R UTC");
         Some(format!(
-            "It is on probation until {until}. A fault before then skips the remedies that it has had."
+            "It is on probation until {until}. If it fails again before then, the gate skips the repairs that it has already tried."
         ))
     }
 
@@ -129,7 +128,7 @@ impl NodeRecord {
             || problem.is_some_and(|problem| problem.verdict == Verdict::Condemn)
         {
             return format!(
-                "If the test was broken, mend it and run {retest}. Otherwise have the card replaced."
+                "If the test was broken, fix it and run {retest}. Otherwise have the card replaced."
             );
         }
         if self.cause == Some(Cause::InUse) {
@@ -138,10 +137,10 @@ impl NodeRecord {
             );
         }
         let rule = problem.and_then(|problem| problem.cause.rule()?.rule());
-        let action = rule.map_or("Mend what is named here.", |rule| rule.action);
+        let action = rule.map_or("Fix the problem shown here.", |rule| rule.action);
         match self.repair.next {
             Some(Next::GiveUp) => format!(
-                "A reboot has not helped. Have the machine mended, and run {retest}. With `replace = true`, the gate replaces it."
+                "A reboot has not helped. Have the machine repaired, and run {retest}. With `replace = true`, the gate replaces it."
             ),
             Some(Next::Stuck) => {
                 format!("The remedies have not taken effect. {action} Then run {retest}.")

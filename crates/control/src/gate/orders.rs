@@ -58,7 +58,7 @@ impl Gate {
         let result = match (order.verb, &uid) {
             (Verb::Reset | Verb::Uphold, _) => self.obey_reset(&order),
             (_, None) => Err(format!(
-                "the cluster has no node {} of ours, or it has been replaced",
+                "the cluster has no node {} that this gate manages, or it has been replaced",
                 order.node
             )),
             (_, Some(uid)) => self.obey_on(uid, &order),
@@ -180,7 +180,7 @@ impl Gate {
                     .as_ref()
                     .map_or(&entry.record.reason, |problem| &problem.reason);
                 return Err(format!(
-                    "a card has failed ({why}). Only a pass lets it in: use `wattchdog gate retest`"
+                    "a card has failed ({why}). The node must pass its tests to be admitted: use `wattchdog gate retest`"
                 ));
             }
             _ => (Transition::AdmittedByHand, done("let it in")),

@@ -25,7 +25,8 @@ pub enum Outcome {
     Failed,
 }
 
-pub const STRANDED: &str = "it has left the selector with our taint, which nobody will take off";
+pub const STRANDED: &str =
+    "it has left the selector with the gate's taint still on it, and the gate will not remove that";
 pub const AGENT_GONE: &str = "its agent has stopped calling, so a fault would go unseen";
 
 #[derive(Clone, Debug, PartialEq)]

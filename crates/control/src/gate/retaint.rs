@@ -150,10 +150,9 @@ impl Gate {
         let is_just_released = record.state == (NodeState::Released { is_unfit: true })
             && self.now.since(record.since) < RELEASE_LASTS;
         if concern.verdict == Verdict::Condemn && is_just_released {
-            return Some(
-                RefusalCode::Released
-                    .with_text("someone took its taint off, which holds for a day"),
-            );
+            return Some(RefusalCode::Released.with_text(
+                "someone took its taint off, so the gate will not taint it again for a day",
+            ));
         }
         if let Some(gpu) = self.gpu_to_taint_alone(uid, concern) {
             let text = format!("only {} is, until the node is idle", gpu.as_str());

@@ -522,7 +522,7 @@ impl NodeTestRun {
         }
         if let Some(card) = self.unknown_gpu() {
             let reason = format!(
-                "the {check} shows {}, which its identity did not",
+                "the {check} shows {}, which the identity phase did not list",
                 card.name()
             );
             return PhaseResult::Trouble(Trouble::new(Cause::GpusChanged, reason, Blame::Unknown));

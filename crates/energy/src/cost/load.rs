@@ -38,10 +38,14 @@ impl FromStr for Share {
                 ));
             }
             Ok(Some((number, ""))) => number,
-            _ => return Err("a share is written like 15%".into()),
+            _ => return Err("write this as a percentage, like 15%".into()),
         };
-        Self::new(share)
-            .ok_or_else(|| format!("a share is from 0% to 100%, and cannot be {}", text.trim()))
+        Self::new(share).ok_or_else(|| {
+            format!(
+                "this must be from 0% to 100%, and cannot be {}",
+                text.trim()
+            )
+        })
     }
 }
 

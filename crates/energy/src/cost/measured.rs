@@ -101,7 +101,7 @@ impl Measured {
             return Err(Fault::new(format!(
                 "the idle power given, {idle}, is above the mean that was measured, {watts}"
             ))
-            .help("it must be of the same devices as the power readings"));
+            .help("--idle must be for the same devices as the power readings"));
         }
         fit.as_ref()
             .filter(|_| is_straight)
@@ -117,7 +117,7 @@ impl Measured {
                 Fault::new(format!(
                     "{rate} tokens a second of a full-load rate of {full} is a utilisation of {share}"
                 ))
-                .help("--tokens-per-second and --loaded are of the whole fleet at full load")
+                .help("give --tokens-per-second and --loaded for the whole fleet at full load")
             })
         });
         let utilisation = utilisation.transpose()?;

@@ -114,7 +114,7 @@ impl Run {
                 "its readings cover {} of the time from power_begin to power_end",
                 percent(covered.max(0.0))
             ))
-            .help("is it of the same run as mlperf_log_detail.txt, on the same clock, and whole?")),
+            .help("check that the log is complete, and from the same run and clock as mlperf_log_detail.txt")),
         }
     }
 

@@ -50,7 +50,7 @@ impl Machine {
             Some((idle, loaded)) if idle > loaded => Err(Fault::new(format!(
                 "the idle power, {idle}, is above the loaded power, {loaded}"
             ))
-            .help("are they swapped, or is one of the cards and the other of the whole node?")),
+            .help("are --idle and --loaded swapped, or is one for the GPUs and the other for the whole node?")),
             _ => Ok(self),
         }
     }

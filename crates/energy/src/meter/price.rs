@@ -129,7 +129,7 @@ pub fn price(devices: &[Device], probes: &[i64], window: i64) -> Result<Price, S
     let Some(mut estimate) = stats::Estimate::of(&energies).filter(|_| idle.len() >= FEWEST) else {
         let (all, read, idle) = (probes.len(), measured.len(), idle.len());
         return Err(format!(
-            "A probe has no price yet. That takes {FEWEST} that meet idle cards, and {idle} did (probes: {all}; alone, with readings around them: {read})."
+            "A probe has no price yet. Measuring its energy takes {FEWEST} probes on idle GPUs, and there were {idle} (probes: {all}; alone, with readings around them: {read})."
         ));
     };
     // Rounding to whole readings scatters the results, even where these happen to agree.

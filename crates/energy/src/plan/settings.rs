@@ -14,7 +14,7 @@ use crate::read::{Meaning, Quantity, Unit, tokens};
 use crate::units::{Seconds, Watts};
 
 const LIMIT: usize = 256 << 10;
-const PLAINEST: &str = "the plainest file has the header batch,watts,tokens_per_second,latency_ms";
+const PLAINEST: &str = "the simplest file has the header batch,watts,tokens_per_second,latency_ms";
 
 pub struct Setting {
     pub name: String,
@@ -50,7 +50,9 @@ pub fn rank(
     traffic: Option<(&Demand, &Policy)>,
 ) -> Result<Vec<Ranked>, Fault> {
     if limit.is_some() && settings.iter().all(|setting| setting.latency.is_none()) {
-        return Err(Fault::new("there is no latency to hold to the limit").help(PLAINEST));
+        return Err(
+            Fault::new("there is no latency column to compare with --max-latency").help(PLAINEST),
+        );
     }
     let mut all = Vec::new();
     for setting in settings {

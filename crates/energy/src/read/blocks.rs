@@ -198,7 +198,7 @@ pub fn read<P: FnMut(&[u8], &mut Batch) -> Result<(), Fault>>(
     match fault {
         Some(fault) if fault.advice().is_none() && !options.skip_bad_rows => {
             Err(fault
-                .help("mend that line, or pass --skip-bad-rows to leave out and count such lines"))
+                .help("fix that line, or pass --skip-bad-rows to leave out and count such lines"))
         }
         Some(fault) => Err(fault),
         None => Ok(Vec::from_iter(first_skipped.map(|first| {

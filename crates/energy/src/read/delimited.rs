@@ -16,7 +16,7 @@ use crate::Fault;
 pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Content, Fault> {
     if head.lines().take(20).any(|line| line.contains(" HTTP/1.")) {
         return Err(Fault::new("this is a log of requests")
-            .help("`audit` takes one with --requests, beside a power log"));
+            .help("pass it to `wattchdog audit` with --requests, together with a power log"));
     }
     let layout = Layout::find(head);
     if layout.sample.is_empty() {
@@ -26,8 +26,9 @@ pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Content
             "timestamp,device,watts"
         };
         return Err(
-            Fault::new("this has no rows of readings, in any format that is known here")
-                .help(format!("the plainest is CSV with the header {header}")),
+            Fault::new("this has no rows of readings, in any format that is known here").help(
+                format!("the simplest format is CSV with the header {header}"),
+            ),
         );
     }
     // Where semicolons separate, a point is as likely to mark thousands.

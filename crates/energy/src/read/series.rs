@@ -239,8 +239,9 @@ impl Collector {
         };
         let count = names.slots.len();
         if count > SERIES_LIMIT {
-            return Err(over_limit(SERIES_LIMIT, "series")
-                .help("is the right column taken for the device?"));
+            return Err(over_limit(SERIES_LIMIT, "series").help(
+                "check that the right column identifies the device; --device-column names another",
+            ));
         }
         Ok(*names.slots.entry(key).or_insert_with(|| {
             names

@@ -187,7 +187,7 @@ pub fn devices(
         .iter()
         .any(|device| device.counter.as_ref().is_some_and(is_coarse))
     {
-        notes.push("The energy counter stands still at most readings, so it gives the power only between its steps. The energy holds, and the steps can blur or invent a period.".into());
+        notes.push("The energy counter stands still at most readings, so power is known only between its updates. The total energy is right, but the updates can hide a period or create a false one.".into());
     }
     let counter_energy = counted.into_iter().sum();
     Trace {

@@ -67,7 +67,7 @@ pub fn file(
         .iter()
         .any(|series| is_draw(series) && runs_over_itself(series))
     {
-        let note = "its times run back over a stretch that it has already given. If it is several hosts' logs one after the other, their cards were merged and the totals are too low: give them as separate files.";
+        let note = "its times run back over a range that it already covers. If it is several hosts' logs one after the other, their cards were merged and the totals are too low: give them as separate files.";
         notes.push(format!("{name}: {note}"));
     }
 

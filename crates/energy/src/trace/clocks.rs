@@ -120,7 +120,7 @@ fn split_cards(log: &mut Log, cards: Option<usize>) -> Result<(), Fault> {
         return match suspects.find_map(rows_a_poll) {
             None => Ok(()),
             Some(rows) => Err(Fault::new(format!("the rows come {rows} at a time, and no column says which card each is of"))
-                .help(format!("pass --cards {rows} if that many cards take turns, --cards 1 if it is one, or --device-column"))),
+                .help(format!("pass --cards {rows} if the rows cycle through that many cards, --cards 1 for a single card, or --device-column"))),
         };
     };
     let mixed: Vec<Series> = log

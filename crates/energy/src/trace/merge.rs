@@ -49,7 +49,7 @@ pub fn files(files: Vec<File>, notes: &mut Vec<String>) -> Vec<Clean> {
 
     let apart = lanes.len() > 1;
     if apart {
-        notes.push("Some files give one name different readings at the same time, so they were taken for different hosts.".into());
+        notes.push("Some files have different readings for the same device name and time, so they were taken for different hosts.".into());
     }
     let mut joined = Vec::new();
     for (name, lane) in lanes {

@@ -131,7 +131,9 @@ impl TokenLog {
         let is_wanted = |count: &Count| count.owner.model.eq_ignore_ascii_case(model);
         if !self.counters.iter().any(is_wanted) {
             let help = match Vec::from_iter(self.models()).join(", ") {
-                models if models.is_empty() => "they need a label or a column named model".into(),
+                models if models.is_empty() => {
+                    "the token counts need a label or a column named model".into()
+                }
                 models => format!("they are of {}", excerpt(&models, 300)),
             };
             return Err(
@@ -156,7 +158,7 @@ impl TokenLog {
     }
 }
 
-const PLAINEST: &str = "the plainest file has the header timestamp,tokens, with a running total";
+const PLAINEST: &str = "the simplest file has the header timestamp,tokens, with a running total";
 
 fn refuse_if_mixed(series: &Series) -> Result<(), Fault> {
     let pairs = series.readings().zip(series.readings().skip(1));
@@ -181,7 +183,7 @@ fn choose(all: &mut Vec<Series>, notes: &mut Vec<String>) -> Result<(), Fault> {
     };
     let is_sum = |series: &Series| says(series, &["total", "sum", "all", "grand total"]);
     if !all.iter().all(is_sum) && all.extract_if(.., |series| is_sum(series)).count() > 0 {
-        notes.push("Left out the token counts that total the others.".into());
+        notes.push("Left out the token counts that are sums of the others.".into());
     }
     all.retain(|series| !says(series, &["cached", "cache_read"]));
     all.retain(|series| {

@@ -280,8 +280,7 @@ impl Survey {
         } = gate;
         if let Some(trip) = trip {
             let summary = format!(
-                "the gate's breaker has tripped: {}. \
-                 Next: find out whether the test works, and run `wattchdog gate reset`.",
+                "the gate's breaker has tripped: {}. Next: find out whether the test itself is broken, and run `wattchdog gate reset`.",
                 excerpt(&trip.reason, LONGEST_REASON)
             );
             look.raise("BreakerTripped", name, Critical, summary);

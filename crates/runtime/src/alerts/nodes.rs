@@ -64,7 +64,7 @@ fn next_step(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> String {
         }
         AlertKind::AgentGone => Some(LOOK_AT_AGENT.into()),
         AlertKind::Stranded if !gate.enforce => {
-            Some("Set `enforce = true`, or take the taint off.".into())
+            Some("Set `enforce = true` in [gate], or remove the taint.".into())
         }
         _ => node.next_step(),
     };
@@ -106,7 +106,7 @@ fn group_summary(
         AlertKind::Condemned => "with a condemned card",
         AlertKind::Terminated => "terminated",
         AlertKind::AgentGone => "without an agent",
-        AlertKind::Stranded => "left with the taint",
+        AlertKind::Stranded => "stuck with the gate's taint",
         AlertKind::Unverified => "without a verdict",
     };
     let mut summary = format!(

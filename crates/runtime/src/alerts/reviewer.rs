@@ -112,7 +112,7 @@ impl Reviewer {
             {
                 if self.failures.borrow().is_none() {
                     world.warn(&format!(
-                        "alerts cannot be worked out in the store: {error}"
+                        "alerts cannot be evaluated, as the store failed: {error}"
                     ));
                 }
                 Failures::add(

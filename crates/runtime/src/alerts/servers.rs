@@ -161,7 +161,7 @@ fn raise_blindness(look: &mut Look, server: &Standing) {
     let Snapshot { state, cause, .. } = &server.snapshot;
     if *state == State::Blind {
         let summary = format!(
-            "our probe says nothing of {}: {}",
+            "the probe cannot tell whether {} is healthy: {}",
             server.name,
             server.detail()
         );
@@ -177,7 +177,7 @@ fn raise_blindness(look: &mut Look, server: &Standing) {
         && look.before.has(PROBE_BLIND, server.key())
     {
         let summary = format!(
-            "our probe has yet to say anything of {}, which is {}",
+            "no probe has yet shown the health of {}, which is {}",
             server.name,
             state.into_str()
         );
@@ -199,7 +199,9 @@ fn raise_limits(look: &mut Look, server: &Standing, restore: Option<&Restore>) {
         look.keep(BUDGET_SPENT, key);
     }
     if server.gave_up {
-        let summary = format!("restores did not help {name}, and are off until it is armed");
+        let summary = format!(
+            "restores did not help {name}, and are off until you run `wattchdog arm` for it"
+        );
         look.raise(GAVE_UP, key, Critical, summary);
     }
 }

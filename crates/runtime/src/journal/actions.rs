@@ -157,7 +157,9 @@ pub fn why(refusal: &Refusal) -> String {
         Refusal::Blocked(Obstacle::StoodDown { until, by }) => {
             format!("{by} disarmed it until {}", clock(*until))
         }
-        Refusal::OrdersChanged => "a disarm or arm has voided those failures".into(),
+        Refusal::OrdersChanged => {
+            "those failures no longer count, as it was disarmed or armed since".into()
+        }
         Refusal::StaleEvidence { age } => format!("that was {} ago", show(*age)),
         Refusal::GaveUp { restores } => {
             format!("{restores} restores in a row did not help; `wattchdog arm` allows more")

@@ -58,7 +58,9 @@ pub async fn agent(
     }
     let address = Address::of_server(&url).map_err(|why| Error::new(format!("URL: {why}")))?;
     if ca_file.is_some() && !address.is_https() {
-        return Err(Error::new("URL: with --ca-file, this begins with https://"));
+        return Err(Error::new(
+            "URL: --ca-file needs a URL that begins with https://",
+        ));
     }
     let machine = Machine(root);
     let boot = machine
@@ -69,7 +71,7 @@ pub async fn agent(
                 "{} has no proc/sys/kernel/random/boot_id",
                 machine.0.display()
             ))
-            .help("--root is the host's root")
+            .help("set --root to the folder where the host's / is mounted")
         })?;
     let link = Link::new(address.clone(), ca_file, token_file, node.clone()).map_err(Error::new)?;
     let (stop, host) = (

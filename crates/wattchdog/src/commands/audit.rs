@@ -32,13 +32,13 @@ pub struct Arguments {
     files: Vec<PathBuf>,
     #[command(flatten)]
     questions: Questions,
-    /// Also write one self-contained page
+    /// Also write the report as a self-contained HTML file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// What a kWh costs, with or without a currency sign
     #[arg(long, value_name = "PRICE", allow_negative_numbers = true)]
     price_per_kwh: Option<Price>,
-    /// The intervals to price each source at
+    /// Show what each periodic load would cost if it ran at these intervals
     #[arg(long, value_name = "TIMES", value_delimiter = ',', value_parser = positive)]
     #[arg(default_value = "10s,30s,1m,5m,10m,30m,1h")]
     what_if: Vec<Time>,
@@ -50,7 +50,7 @@ pub struct Arguments {
 
 #[derive(Args)]
 struct Questions {
-    /// A request log in which to look for each source's cause
+    /// A request log to search for the cause of each periodic load
     #[arg(long, value_name = "FILE")]
     requests: Option<PathBuf>,
     /// When the request log began, if its times count from there
@@ -59,7 +59,7 @@ struct Questions {
     /// The zone of the request log's times, if it is not that of the power's
     #[arg(long, value_name = "ZONE", requires = "requests", value_parser = zone, allow_hyphen_values = true)]
     requests_time_zone: Option<TimeZone>,
-    /// A suspect timer, for an upper bound on its cost; may be repeated
+    /// The interval of a timer that you suspect, to get an upper bound on its cost; may be repeated
     #[arg(long, value_name = "TIME", value_parser = positive)]
     period: Vec<Time>,
     /// Compare before and after this moment: a date and time, or a time into the trace like 90m
@@ -97,7 +97,7 @@ pub async fn audit(args: Arguments, json: bool) -> Result<Exit> {
         trace.cut(&server.server.window(whole.clone(), &options)?);
         if trace.devices.is_empty() {
             return Err(Error::new(format!(
-                "{origin}: no readings are in that time; they run {}",
+                "{origin}: no readings are in that time range; they run {}",
                 telemetry::times(&whole)
             )));
         }
@@ -118,8 +118,7 @@ pub async fn audit(args: Arguments, json: bool) -> Result<Exit> {
             questions.answer(trace, &setting, &options)?
         }
         _ if questions.are_asked() => {
-            let cause =
-                "this is no trace, so --requests, --period and --change-at have nothing to work on";
+            let cause = "--requests, --period and --change-at need power readings over time, and this has only a single poll or totals";
             return Err(Error::new(format!("{}: {cause}", setting.origin)));
         }
         Power::Trace(poll) => Report::of_poll(&poll, &setting),
@@ -195,7 +194,7 @@ impl Questions {
                 "{name}: the requests are {log_span}, and the power {span}"
             ))
             .help(
-                "they must overlap; --requests-time-zone gives the zone of times that name none",
+                "the two logs must overlap in time; if the request log has no time zone, set --requests-time-zone",
             ));
         }
         Ok(log)

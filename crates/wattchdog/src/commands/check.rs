@@ -38,7 +38,7 @@ pub struct Arguments {
     /// The level of `dcgmi diag`, or 0 for none; it makes that phase required [default: 1, if DCGM is there]
     #[arg(long, value_name = "LEVEL", conflicts_with = "from", value_parser = clap::value_parser!(u8).range(0..=4))]
     diagnostics: Option<u8>,
-    /// Phases without which the verdict is inconclusive [default: identity,host,hardware; none with --from]
+    /// Phases that must run, or the verdict is inconclusive [default: identity,host,hardware; none with --from]
     #[arg(long, value_name = "PHASES", value_delimiter = ',', value_parser = phase)]
     require: Vec<Phase>,
     /// One time limit for every phase [default: 1m; longer for diagnostics and the network]
@@ -128,7 +128,7 @@ pub async fn check(
     let ledger = Ledger::open(state, &args.subject, machine.as_ref(), &mut inquiry).await;
     if on_slurm.is_some() && !ledger.is_named {
         // Another node's `check` may have condemned a card, and a pass here would resume its node.
-        inquiry.unreadable("no store is named; give the cluster's with --state or in the config");
+        inquiry.unreadable("no store is named; give the cluster's shared store with --state, or with `state` in the config");
     }
     let place = args.subject.place(
         machine.as_ref(),

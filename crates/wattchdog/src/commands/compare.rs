@@ -28,7 +28,7 @@ pub struct Arguments {
     /// The column with the result
     #[arg(long, value_name = "COLUMN")]
     value_column: String,
-    /// lower for a time, higher for a rate
+    /// Which results are better: lower for a time, higher for a rate
     #[arg(long, value_name = "WHICH", value_parser = better())]
     better: Better,
     /// Compare only rows that agree in this column, such as the model or the test; it may be repeated

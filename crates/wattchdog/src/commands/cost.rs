@@ -24,7 +24,7 @@ pub struct Arguments {
     /// Power logs, to go with --tokens
     #[arg(value_name = "FILE", requires = "tokens", conflicts_with_all = ["prometheus", "mlperf"])]
     files: Vec<PathBuf>,
-    /// The token rate over that at full load, like 15%; never the driver's GPU-busy figure [default: 100%]
+    /// The token rate as a percentage of the full-load rate, like 15%; not nvidia-smi's GPU utilisation [default: 100%]
     #[arg(
         long,
         alias = "utilization",
@@ -51,10 +51,10 @@ pub struct Arguments {
 
 #[derive(Args)]
 struct Questions {
-    /// Charge each value of this label, like model, for the cards that it held
+    /// Split the cost by this label, like model, charging each value for the GPUs that it used
     #[arg(long, value_name = "LABEL")]
     by: Option<String>,
-    /// What an input token counts for on a shared card, where an output token is 1 [default: fitted, or 0.25]
+    /// The weight of an input token when splitting a shared GPU's cost; an output token is 1 [default: fitted, or 0.25]
     #[arg(long, value_name = "WEIGHT", requires = "by", allow_negative_numbers = true, value_parser = pricing::amount)]
     input_weight: Option<f64>,
     /// Compare before and after this moment, and say why the cost changed
@@ -84,10 +84,10 @@ pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
     let (tariff, described) = (prices.tariff()?, machine.describe()?);
     if machine.mlperf.is_some() && (!tokens.tokens.is_empty() || server.server.prometheus.is_some())
     {
-        return Err(
-            Error::new("an MLPerf result is of another machine than these token counts")
-                .help("`wattchdog plan --mlperf FOLDER` prices your traffic on such nodes"),
-        );
+        return Err(Error::new(
+            "--mlperf cannot be used with token counts: it was measured on another machine",
+        )
+        .help("`wattchdog plan --mlperf FOLDER` prices your traffic on such nodes"));
     }
     let session = Session::open(&server.server, &options).await?;
     let estimate = match tokens
@@ -132,8 +132,8 @@ pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
                 && tokens.tokens.is_empty()
                 && narrows(&server.selector) != narrows(&tokens.tokens_selector)
             {
-                return Err(Error::new("labels narrow only one of the power and the tokens, so they may be of different machines")
-                    .help("give both --selector and --tokens-selector; {} takes all"));
+                return Err(Error::new("only one of the power and the tokens is filtered by label, so they may be of different machines")
+                    .help("give labels in both --selector and --tokens-selector; {} matches every series"));
             }
             let origin = power.as_ref().map(|input| input.origin.clone());
             let power = power.map(telemetry::Input::into_trace).transpose()?;
@@ -191,7 +191,7 @@ fn of_figures(
                 point.load
             ))
             .help(
-                "give --idle, as measured on this machine; another's share does not carry over",
+                "give --idle, as measured on this machine; another machine's idle power does not carry over",
             ));
         }
         Machine {
@@ -243,8 +243,8 @@ impl Questions {
                 .notes
                 .extend(overlap(trace, &log)?.into_iter().chain(trace.notes.clone())),
             None if tariff.per_hour.is_none() || known.idle.is_some() || known.loaded.is_some() => {
-                return Err(Error::new("token counts alone can price only rent")
-                    .help("add a power log, or give --price-per-hour and no watts; `wattchdog plan` prices traffic on figures"));
+                return Err(Error::new("without a power log, token counts can price only rent")
+                    .help("add a power log, or give --price-per-hour without --idle and --loaded; to price traffic from those two, use `wattchdog plan`"));
             }
             None => pricing::need_no_power(&tariff, "add a power log")?,
         }
@@ -315,13 +315,13 @@ fn overlap(power: &Trace, tokens: &TokenLog) -> Result<Option<String>> {
             times(&power_span),
             times(other)
         ))
-        .help("--time-zone gives the zone of times that name none"));
+        .help("if a log has no time zone, set it with --time-zone"));
     }
     let share =
         shared as f64 / (power_span.end - power_span.start).max(other.end - other.start) as f64;
     Ok((share < 0.9).then(|| {
         format!(
-            "The two logs share only {} of the longer one's time, and only that is used.",
+            "The two logs share only {} of the longer one's time, and only that overlap is used.",
             percent(share)
         )
     }))

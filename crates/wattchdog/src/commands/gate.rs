@@ -28,7 +28,7 @@ enum Command {
     Retest(Nodes),
     /// Let nodes in whatever their tests said; a condemned card needs a pardon first
     Admit(Nodes),
-    /// Keep nodes out, untested and safe from termination, until another order
+    /// Keep nodes tainted, untested and safe from termination, until `gate retest` or `gate admit`
     Hold(Nodes),
     /// Reset the breaker, clear the cards that it suspended, and test the failed nodes again
     Reset {
@@ -43,7 +43,7 @@ enum Command {
 
 #[derive(Args)]
 struct Nodes {
-    /// Their names
+    /// The nodes' names
     #[arg(required = true, value_name = "NODE")]
     nodes: Vec<Name>,
     /// Why, for the journal and the node's condition

@@ -19,13 +19,13 @@ use crate::state::State;
 
 #[derive(Args)]
 pub struct Subject {
-    /// Write the result to the ledger, as a check of this machine does wherever there is one
+    /// Write the result to the ledger; a check of this machine does so by default if a ledger exists
     #[arg(long)]
     pub record: bool,
     /// Write nothing to the ledger
     #[arg(long, conflicts_with = "record")]
     no_record: bool,
-    /// A profile in the config, or a cloud's instance type, to hold the machine to [default: its firmware's product name]
+    /// What hardware to expect: a profile in the config, or a cloud instance type [default: the firmware's product name]
     #[arg(long, alias = "instance-type", value_name = "NAME")]
     profile: Option<String>,
     /// How many GPUs it should have [default: the profile's]
@@ -47,10 +47,10 @@ pub struct Sighting {
     /// Who it is rented from
     #[arg(long, value_name = "NAME")]
     provider: Option<String>,
-    /// Where it is
+    /// The zone that it is in
     #[arg(long, value_name = "NAME")]
     zone: Option<String>,
-    /// Which boot saved output is from; without it, a failure there is not counted towards a condemnation
+    /// The boot id that the saved output is from; without it, its failures do not count towards condemning a GPU
     #[arg(long, value_name = "ID")]
     boot_id: Option<String>,
     /// What it costs, for claims [default: the profile's]

@@ -49,9 +49,11 @@ pub async fn explain(global: &Global, Explain { name, all, limit }: Explain) -> 
                 [] => {}
                 [only] => told = story::tell(store, only, page, host::now()).await?,
                 several => {
-                    return Err(Error::new(format!("{:?} fits more than one", name.0)).help(
-                        format!("give the whole name, such as: {}", several.join(", ")),
-                    ));
+                    return Err(
+                        Error::new(format!("{:?} matches more than one name", name.0)).help(
+                            format!("give the whole name, such as: {}", several.join(", ")),
+                        ),
+                    );
                 }
             }
         }

@@ -20,11 +20,11 @@ use wattchdog_app::values::Time;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A typical day: tokens a second in each of its equal parts, like 2000,500,9000,30000
+    /// A typical day's traffic, as tokens a second in equal parts of the day, like 2000,500,9000,30000
     #[arg(long, value_name = "RATES", value_delimiter = ',', allow_hyphen_values = true, value_parser = rate)]
     #[arg(conflicts_with_all = ["tokens", "prometheus"])]
     day: Vec<f64>,
-    /// How many nodes the present fleet has; the machine and its hourly price are one node's
+    /// How many nodes the fleet has now; the power, token rate and hourly price that you give are per node
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     nodes: Option<u32>,
     /// Plan for this model's tokens alone [default: every model, each on nodes of its own]
@@ -38,10 +38,10 @@ pub struct Arguments {
         allow_hyphen_values = true
     )]
     headroom: Share,
-    /// From ordering a node until it serves
+    /// How long a new node takes from being requested to serving
     #[arg(long, alias = "startup", value_name = "TIME", default_value = "10m")]
     start_up: Time,
-    /// How long a node is spare before a scaler lets it go
+    /// How long a node is unneeded before the autoscaler removes it
     #[arg(long, value_name = "TIME", default_value = "10m")]
     scale_down_after: Time,
     /// The fewest nodes that a scaler keeps for each model
@@ -50,10 +50,10 @@ pub struct Arguments {
     /// A node's watts, tokens a second and latency at several batch sizes or concurrencies, as CSV
     #[arg(long, value_name = "FILE")]
     points: Option<PathBuf>,
-    /// The latency that a point must keep to
+    /// The highest latency allowed for a row of --points
     #[arg(long, value_name = "TIME", requires = "points")]
     max_latency: Option<Time>,
-    /// Which latency is meant, if the points have several
+    /// The latency column to use, if --points has several
     #[arg(long, value_name = "COLUMN", requires = "points")]
     latency_column: Option<String>,
     #[command(flatten)]
@@ -72,9 +72,10 @@ pub struct Arguments {
 
 fn rate(text: &str) -> std::result::Result<f64, String> {
     match text.trim().as_bytes() {
-        [b'0', b'0'..=b'9', ..] => {
-            Err("commas part the rates, so write them without thousands marks".into())
-        }
+        [b'0', b'0'..=b'9', ..] => Err(
+            "commas separate the rates, so write them without thousands marks, like 2000,500"
+                .into(),
+        ),
         _ => pricing::amount(text),
     }
 }
@@ -87,7 +88,7 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
     args.output.check(json, inputs())?;
     if args.headroom.get() > 0.99 {
         return Err(Error::new(
-            "--headroom must leave some capacity to serve with",
+            "--headroom must be below 100%, to leave some capacity to serve with",
         ));
     }
     let policy = Policy {
@@ -106,7 +107,7 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
         },
     ) = (args.prices.tariff()?, args.machine.describe()?);
     if mlperf.is_some_and(|run| run.is_floor_from_ranging) {
-        notes.push("The floor is an upper bound, from the ends of MLPerf's ranging run.".into());
+        notes.push("The idle power is an upper bound, taken from the start and end of MLPerf's ranging run.".into());
     }
 
     let session = Session::open(&args.server, &options).await?;
@@ -124,7 +125,7 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
         let overlap = window.start.max(log.span.start)..window.end.min(log.span.end);
         let outside = || {
             Error::new(format!(
-                "no token counts are in that time; they run {}",
+                "no token counts are in that time range; they run {}",
                 telemetry::times(&log.span)
             ))
         };
@@ -138,7 +139,7 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
         .or(Demand::of_day(args.day));
     notes.extend(log.into_iter().flat_map(|log| {
         let served =
-            "A history shows the tokens that were served. Wherever the fleet was full, more was asked for.";
+            "These counts show the tokens that were served. Whenever the fleet was at capacity, real demand was higher.";
         log.has_wall_clock.then(|| served.to_owned()).into_iter().chain(log.notes)
     }));
 
@@ -173,7 +174,7 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
         if node.full_rate.is_none_or(|rate| rate == 0.0)
             || node.idle.is_some() != node.loaded.is_some()
         {
-            return Err(Error::new("a node needs its rate at full load, and either both of its watts or neither")
+            return Err(Error::new("a node needs --tokens-per-second above 0; for its power, give both --idle and --loaded, or leave both out")
                 .help("give --tokens-per-second, --idle and --loaded; or --mlperf FOLDER; or --idle and --points FILE"));
         }
         if node.loaded.is_none() {
@@ -185,7 +186,7 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
         }
     } else if settings.is_empty() {
         return Err(Error::new("there is no traffic to plan for").help(
-            "give --day RATES, --tokens FILE or --prometheus URL; or --points FILE to rank",
+            "give --day RATES, --tokens FILE or --prometheus URL; or give --points FILE to rank batch sizes",
         ));
     }
     if args.nodes.is_some()
@@ -193,7 +194,7 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
         && settings.iter().any(|ranked| ranked.is_fast_enough)
     {
         return Err(
-            Error::new("--nodes needs traffic and a floor to price the fleet on")
+            Error::new("--nodes needs traffic and a node's idle power to price the fleet")
                 .help("add --idle, and --day or --tokens"),
         );
     }

@@ -67,7 +67,7 @@ pub struct Arguments {
     /// Save this metric too, beside the usual exporters' and engines'; may be repeated
     #[arg(long, value_name = "NAME", value_parser = metric_name)]
     metric: Vec<String>,
-    /// No llama.cpp here has --sleep-idle-seconds, so poll idle ones at the full pace too
+    /// Poll idle llama.cpp servers at the full rate; use this only if none has --sleep-idle-seconds
     #[arg(long)]
     no_idle_timer: bool,
     /// The environment variable that holds a bearer token, for each URL that has no password
@@ -96,7 +96,7 @@ fn interval(text: &str) -> std::result::Result<Time, String> {
 fn metric_name(text: &str) -> std::result::Result<String, &'static str> {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "_:".contains(letter);
     if text.is_empty() || !text.chars().all(is_allowed) {
-        return Err("this is no metric's name; give it without labels");
+        return Err("this is not a metric name; give the name alone, without labels");
     }
     Ok(text.to_owned())
 }
@@ -188,7 +188,7 @@ impl Arguments {
             let place = Place::parse(url).map_err(|why| refuse(&why))?;
             if !seen.insert(place.labels.clone()) {
                 return Err(refuse("an earlier URL has the same host, port and path")
-                    .help("their samples could not be told apart"));
+                    .help("list each URL once; their samples could not be told apart"));
             }
             places.push(place);
         }
@@ -206,7 +206,7 @@ impl Arguments {
             key.is_some() || places.iter().any(|place| place.address.has_credentials());
         if headers.authorizations() + usize::from(has_other_credentials) > 1 {
             return Err(Error::new(
-                "an Authorization header goes with no other, no token and no password",
+                "give only one kind of credentials: an Authorization header, a bearer token, or a password in the URL",
             ));
         }
         let settings = PageSettings {
@@ -263,7 +263,9 @@ impl Place {
             let (name, value) = label
                 .split_once('=')
                 .filter(|(name, value)| is_name(name) && !value.is_empty())
-                .ok_or("after # come labels, like #pod=llm-0,namespace=prod")?;
+                .ok_or(
+                    "the part of a URL after # must be labels, like #pod=llm-0,namespace=prod",
+                )?;
             labels.retain(|label| label.0 != name);
             labels.push((name.into(), value.into()));
         }

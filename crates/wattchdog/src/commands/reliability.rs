@@ -41,7 +41,7 @@ fn dimension() -> impl TypedValueParser<Value = Dimension> {
 
 #[derive(Args)]
 pub struct PriceFlags {
-    /// For machines that were recorded without a price; repeat it with each instance type [default: the profile's]
+    /// The hourly price of machines that were recorded without one; repeat it for each instance type [default: the profile's]
     #[arg(long, value_name = "[TYPE=]PRICE", allow_hyphen_values = true)]
     price_per_hour: Vec<TypePrice>,
 }

@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Where the host's root is
     #[arg(long, value_name = "DIR")]
     root: PathBuf,
-    /// Do nothing in any other boot; empty for any
+    /// Act only if the host's boot id is this one; empty for any boot
     #[arg(long, value_name = "ID")]
     boot: String,
     /// Do nothing after this time
@@ -44,10 +44,10 @@ pub async fn remedy(args: Arguments) -> Result<Exit> {
     let is_same_boot = args.boot.is_empty() || machine.boot_id() == Some(args.boot);
     let outcome = match args.kind {
         _ if !is_same_boot => {
-            RemedyOutcome::NotStarted("the machine has booted since its fault".into())
+            RemedyOutcome::NotStarted("the machine has booted since the fault was found".into())
         }
         _ if host::now().wall > args.not_after => RemedyOutcome::NotStarted(format!(
-            "it had to begin by {}, on the node's clock",
+            "it is too late: it had to begin by {}, on the node's clock",
             args.not_after
         )),
         RemedyKind::Reset => collector.reset().await,

@@ -53,7 +53,7 @@ pub async fn restore(global: &Global, Restore { name, wait }: Restore) -> Result
                     let help =
                         "start its watcher, or name a config file that has its restore command with --config";
                     return Err(Error::new(format!(
-                        "nothing is watching {name}, and the store keeps no commands"
+                        "nothing is watching {name}, and its restore command is not kept in the store"
                     ))
                     .help(help));
                 }

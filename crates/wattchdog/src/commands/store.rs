@@ -30,7 +30,7 @@ pub async fn store(Command::Move { to }: Command, from: State, json: bool) -> Re
         ));
         match error {
             MoveError::WrongWay => {
-                whole.help("name the folder with --state, and the database with --to")
+                whole.help("give the SQLite folder with --state, and the postgres:// URL with --to")
             }
             MoveError::InUse(_) => whole.help("stop it first").exit(Exit::Bad),
             MoveError::Occupied(_) => whole

@@ -34,8 +34,8 @@ pub struct Arguments {
     /// Compare before and after this moment: a date and time, or a time into the span like 3d
     #[arg(long, value_name = "TIME")]
     change_at: Option<String>,
-    /// A GPU that has no readings for longer than this was not rented then, as under an autoscaler
-    /// [default: it was, unless it is missing for most of the span]
+    /// Treat a GPU with no readings for longer than this as not rented then, as under an autoscaler
+    /// [default: treat it as rented, unless it is missing for most of the span]
     #[arg(long, value_name = "TIME")]
     absent_after: Option<Time>,
     /// How long a standby would idle before it is scaled down
@@ -65,7 +65,7 @@ struct Prices {
     /// What a kWh costs, with or without a currency sign
     #[arg(long, value_name = "PRICE", allow_hyphen_values = true)]
     price_per_kwh: Option<Price>,
-    /// The building's energy over the machines'
+    /// Power usage effectiveness: the facility's energy divided by the machines', like 1.3
     #[arg(long, value_name = "RATIO", default_value = "1", allow_negative_numbers = true, value_parser = pricing::pue)]
     pue: f64,
 }
@@ -124,7 +124,7 @@ pub async fn usage(args: Arguments, json: bool) -> Result<Exit> {
             fleet.scope.meaning()
         );
         return Err(
-            Error::new(cause).help("give each card's readings; `wattchdog audit` reads this")
+            Error::new(cause).help("give per-GPU readings, or run `wattchdog audit` on this input")
         );
     }
     let statement = Statement::of(origin, fleet, question, zone);

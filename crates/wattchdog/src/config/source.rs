@@ -34,7 +34,11 @@ impl Source {
             .get("gate")
             .is_some_and(|gate| !gate.get_ref().is_table())
         {
-            return Err(self.refuse("gate", 0, "this is one table, which begins with [gate]"));
+            return Err(self.refuse(
+                "gate",
+                0,
+                "write [gate] in single brackets: there is only one such table",
+            ));
         }
         let mut raw: RawConfig = self.read(Spanned::new(0..0, DeValue::Table(top.clone())))?;
         if let Some(watch) = top.get("watch") {

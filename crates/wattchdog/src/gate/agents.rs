@@ -59,7 +59,7 @@ impl AgentSettings {
         let account = self.service_account.map(account).transpose()?;
         if account.is_none() && self.token_file.is_none() {
             return Err(
-                "give a service_account or a token_file, since an agent's word can end a node"
+                "give a service_account or a token_file: agents must authenticate, since their reports can get a node terminated"
                     .into(),
             );
         }
@@ -72,7 +72,7 @@ impl AgentSettings {
         let wait =
             Some(self.wait.map_or(usual, |time| time.0)).filter(|wait| *wait <= LONGEST_WAIT);
         let (wait, token_file) = (
-            wait.ok_or("wait is at most 24h")?,
+            wait.ok_or("wait must be at most 24h")?,
             self.token_file.map(|file| folder.join(file)),
         );
         Ok(Plan {
@@ -125,7 +125,9 @@ impl Plan {
             limit.saturating_sub(files).max(limit / 2)
         });
         if connections < FEW_CONNECTIONS {
-            tracing::warn!("there is room for only {connections} agents; raise `ulimit -n`");
+            tracing::warn!(
+                "the open-file limit leaves room for only {connections} agents; raise `ulimit -n`"
+            );
         }
         let listener = Listener::bind(self.listen, tls, connections as usize).map_err(failed)?;
         tracing::info!("Agents: {}", listener.url().map_err(failed)?);

@@ -27,7 +27,10 @@ impl JobSettings {
             .as_deref()
             .is_some_and(|name| !name.is_empty() && !is_key(name))
         {
-            return Err("a resource is like nvidia.com/gpu, or auto, or \"\" for none".into());
+            return Err(
+                "the resource must be a name like nvidia.com/gpu, or \"auto\", or \"\" for none"
+                    .into(),
+            );
         }
         if self
             .namespace

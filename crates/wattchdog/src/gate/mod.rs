@@ -105,7 +105,7 @@ fn taint_key(key: &'static str, text: Option<&str>, usual: String) -> Result<Str
     require(
         key,
         is_key(text),
-        "this is no taint's key, like example.com/gpu-check",
+        "this is not a valid taint key; write it like example.com/gpu-check",
     )?;
     let prefix = text.split_once('/').map_or("", |parts| parts.0);
     let is_taken = [
@@ -117,7 +117,7 @@ fn taint_key(key: &'static str, text: Option<&str>, usual: String) -> Result<Str
     require(
         key,
         !is_taken && text != "nvidia.com/gpu",
-        "this taint is another controller's",
+        "this taint belongs to another controller; choose a key of your own",
     )?;
     Ok(text.to_owned())
 }
@@ -169,7 +169,7 @@ impl GateSettings {
     fn monitor_conditions(&self) -> Result<Vec<(String, String, Verdict)>, Invalid> {
         let monitor_condition = |(text, verdict): (&String, &Verdict)| {
             let (kind, status) = text.split_once('=').unwrap_or((text, "True"));
-            let why = "a key is a condition's type, with =False if that is its status in a fault";
+            let why = "each key must be a node condition's type; add =False if the status False means a fault";
             require(
                 "conditions",
                 is_key(kind) && ["True", "False"].contains(&status),
@@ -178,9 +178,9 @@ impl GateSettings {
             require(
                 "conditions",
                 kind != CONDITION,
-                "this condition is the gate's own",
+                "the gate sets this condition itself; remove it from the list",
             )?;
-            let why = "a verdict here is config, reset, reboot, lost or condemn";
+            let why = "each value must be config, reset, reboot, lost or condemn";
             require("conditions", *verdict > Verdict::Inconclusive, why)?;
             Ok((kind.to_owned(), status.to_owned(), *verdict))
         };
@@ -206,7 +206,7 @@ impl GateSettings {
         require(
             "timeouts",
             self.timeouts.values().all(is_sane),
-            "each is more than zero, and at most 30 days",
+            "each timeout must be more than zero, and at most 30 days",
         )?;
         for (key, time) in [
             ("retry", self.retry),
@@ -216,7 +216,7 @@ impl GateSettings {
             require(
                 key,
                 time.as_ref().is_none_or(is_sane),
-                "this is more than zero, and at most 30 days",
+                "this must be more than zero, and at most 30 days",
             )?;
         }
         for (key, time) in [
@@ -227,14 +227,14 @@ impl GateSettings {
             require(
                 key,
                 time.is_none_or(|time| time.0 <= LONGEST_TIME),
-                "this is at most 30 days",
+                "this must be at most 30 days",
             )?;
         }
         for (key, count) in [("batch_size", self.batch_size), ("parallel", self.parallel)] {
             require(
                 key,
                 count.is_none_or(|count| (1..=1000).contains(&count)),
-                "this is from 1 to 1000",
+                "this must be from 1 to 1000",
             )?;
         }
         let is_command = self.terminate_with == ProviderName::Command;
@@ -252,7 +252,7 @@ impl GateSettings {
         require(
             "aws_region",
             self.aws_region.as_deref().is_none_or(aws::is_region),
-            "this is no region, like us-east-1",
+            "this is not an AWS region; write it like us-east-1",
         )
     }
 
@@ -268,7 +268,7 @@ impl GateSettings {
             let runner = match (self.commands.get(&step), self.jobs.file(phase)) {
                 (Some(_), Some(_)) => {
                     return Err(blame("jobs")(
-                        "a phase is a Job or a command, not both".into(),
+                        "a phase is in both [gate.jobs] and [gate.commands]; give it a Job or a command, not both".into(),
                     ));
                 }
                 (Some(command), None) => Runner::Command {
@@ -313,7 +313,10 @@ impl GateSettings {
             let time_limit = self.time_limit(STEPS[extra.phase() as usize]);
             let (spec, job_file) = extra.validate(time_limit).map_err(invalid)?;
             if specs.iter().any(|other| other.name == spec.name) {
-                return Err(invalid(format!("two are named {:?}", spec.name)));
+                return Err(invalid(format!(
+                    "two are named {:?}; give each check its own name",
+                    spec.name
+                )));
             }
             if let Some(file) = job_file {
                 job_files.insert(
@@ -360,7 +363,7 @@ impl GateSettings {
                 "held_taint"
             },
             keys.gate != keys.held,
-            "the two taints must differ",
+            "taint and held_taint must differ",
         )?;
         let (checks, job_files) = self.checks(folder)?;
         let commands = Commands {

@@ -66,7 +66,7 @@ impl TryFrom<String> for Namespace {
         if is_namespace(&name) {
             Ok(Self(name))
         } else {
-            Err("a namespace is one whole name")
+            Err("namespace must be one exact name, not a pattern or a list")
         }
     }
 }
@@ -85,7 +85,7 @@ impl TryFrom<String> for Label {
             .map_or((&*text, None), |(key, value)| (key, Some(value)));
         let is_value = |value: &str| value.is_empty() || is_key(value) && !value.contains('/');
         if !is_key(key) || !value.is_none_or(is_value) {
-            return Err("a label is one KEY or KEY=VALUE");
+            return Err("label must be one KEY or KEY=VALUE, not a selector");
         }
         Ok(Self(key.into(), value.map(String::from)))
     }
@@ -98,7 +98,9 @@ fn pod_rules(all: Vec<Pods>) -> Result<Vec<PodRule>, String> {
         let action = match (pods.action, pods.deadline) {
             (Action::Evict, None) => PodAction::EvictAfter(Duration::ZERO),
             (Action::Evict, Some(_)) => {
-                return Err(format!("{this}: a deadline goes with action = \"wait\""));
+                return Err(format!(
+                    "{this}: deadline needs action = \"wait\"; change the action, or remove the deadline"
+                ));
             }
             (Action::Wait, None) => PodAction::LetFinish,
             (Action::Wait, Some(deadline)) => PodAction::EvictAfter(deadline.0),
@@ -110,7 +112,7 @@ fn pod_rules(all: Vec<Pods>) -> Result<Vec<PodRule>, String> {
         };
         if let Some(earlier) = rules.iter().position(|earlier| earlier.covers(&rule)) {
             return Err(format!(
-                "{this} can never hold, since rule {} fits all its pods first",
+                "{this} can never apply, since rule {} matches all its pods first; reorder them or remove one",
                 earlier + 1
             ));
         }
@@ -126,14 +128,14 @@ impl RepairSettings {
             return Ok(None);
         };
         if image.is_empty() || image.contains(char::is_whitespace) {
-            return Err("image is the name of an image that has wattchdog".into());
+            return Err("image must name a container image that contains wattchdog".into());
         }
         if !self.image_pull_secrets.iter().all(|name| is_name(name)) {
-            return Err("image_pull_secrets has the names of Secrets".into());
+            return Err("image_pull_secrets must be a list of valid Secret names".into());
         }
         let host_root = self.host_root.clone().unwrap_or("/".into());
         if !host_root.starts_with('/') {
-            return Err("host_root begins with a slash".into());
+            return Err("host_root must be an absolute path".into());
         }
         Ok(Some(RemedyJob {
             image: image.clone(),
@@ -156,7 +158,7 @@ impl RepairSettings {
         let retest_every = match self.retest_every.map(|parsed| parsed.0) {
             Some(TimeOrOff(Some(time))) => Some(
                 Span::try_from(time)
-                    .map_err(|why| format!("retest_every: {why}"))?
+                    .map_err(|why| format!("retest_every: {why}; \"off\" is also allowed"))?
                     .0,
             ),
             Some(TimeOrOff(None)) => None,

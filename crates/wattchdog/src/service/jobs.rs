@@ -59,7 +59,7 @@ impl Jobs {
                 .map_or(0, |_| Pages::CONNECTIONS as u64);
         if let Err(limit) = host::allow_open_files(files) {
             tracing::warn!(
-                "only {limit} files may be open, so probes will be blind if many servers hang; raise `ulimit -n`"
+                "only {limit} files may be open, so probes cannot be sent if many servers hang; raise `ulimit -n`"
             );
         }
         files

@@ -132,7 +132,7 @@ impl ServicePlan {
             .is_some_and(|address| !address.ip().is_loopback());
         if is_exposed && raw.token_file.is_none() {
             return Err(at_top("listen")(
-                "a listener beyond loopback needs a token_file".into(),
+                "listening on an address other than loopback needs a token_file".into(),
             ));
         }
         let tls_key = if raw.tls_cert.is_some() {
@@ -151,7 +151,7 @@ impl ServicePlan {
                 .as_ref()
                 .map_or(HOUR, |power| power.history().max(HOUR))
         {
-            let why = "this is at least 1h, and no less than the power's history, whose probes are routine records";
+            let why = "this must be at least 1h, and no shorter than the power's history in [power], which needs the records of routine probes";
             return Err(at_top("keep_routine")(why.into()));
         }
 

@@ -36,7 +36,7 @@ pub fn of_children(subjects: &[Subject<Watched>]) {
     for Subject { claim, server, .. } in subjects.iter().filter(|_| systemd::is_supervised()) {
         if matches!(&server.restorer, Some(Restorer::Command(command)) if detaches(command)) {
             tracing::warn!(
-                "{}: a server that its restore command starts would end with this unit; have `systemctl` start it",
+                "{}: a server that its restore command starts in the background would be killed when this systemd unit stops; have `systemctl` start it",
                 claim.name
             );
         }

@@ -335,7 +335,7 @@ fn a_mistake_in_the_fleets_settings_names_its_line_and_its_cause() {
         ),
         (
             agents.replace("}", ", tls_key = 'a'}"),
-            ["line 2", "go together"],
+            ["line 2", "both tls_cert and tls_key"],
         ),
         (
             agents.replace("'token'", "'short'"),
@@ -355,7 +355,7 @@ fn a_mistake_in_the_fleets_settings_names_its_line_and_its_cause() {
         ),
         (
             format!("{agents}conditions = {{Xid = 'ok'}}"),
-            ["line 3", "a verdict here"],
+            ["line 3", "each value must be"],
         ),
         (
             format!("{agents}conditions = {{'Xid=no' = 'reset'}}"),
@@ -376,7 +376,7 @@ fn a_mistake_in_the_fleets_settings_names_its_line_and_its_cause() {
         ),
         (
             format!("{pods}url = '{{ip}}:1'\nnamespace = '../a'"),
-            ["line 4", "no namespace"],
+            ["line 4", "not a valid namespace"],
         ),
         (
             "[[watch]]\nurl = '{ip}:1'\nselector = ' '".into(),

@@ -148,7 +148,7 @@ fn what_is_no_trace_gets_what_can_be_said_of_it() {
     );
     sandbox
         .line("audit poll.csv --period 2m")
-        .says(2, &["no trace"]);
+        .says(2, &["only a single poll"]);
 
     sandbox.write(
         "runs.csv",

@@ -351,7 +351,7 @@ fn a_plan_compares_four_fleets_on_a_day_or_a_history() {
         .says(2, &["--headroom"]);
     sandbox
         .line("plan --day 1 --loaded 3kW --tokens-per-second 9")
-        .says(2, &["both of its watts"]);
+        .says(2, &["both --idle and --loaded, or leave both out"]);
 }
 
 #[test]

@@ -36,22 +36,22 @@ fn a_mistake_names_its_line_and_its_cause() {
         ("enforce = 'yes'", "expected a boolean"),
         ("terminate_with = 'command'", "has no terminate command"),
         ("replace = true", "needs a terminate_with"),
-        ("taint = 'a b'", "no taint's key"),
+        ("taint = 'a b'", "not a valid taint key"),
         (
             "taint = 'node.kubernetes.io/not-ready'",
-            "another controller's",
+            "belongs to another controller",
         ),
         ("taint = 'wattchdog/held:NoSchedule'", "must differ"),
         ("budget_share = '5'", "write 5%"),
         ("retry = '0s'", "more than zero"),
-        ("aws_region = 'example.org'", "no region"),
+        ("aws_region = 'example.org'", "not an AWS region"),
         (
             "checks = [{name = 'a', phase = 'identity', command = 'x'}]",
-            "has one test",
+            "cannot be added to the identity",
         ),
         (
             "checks = [{name = 'host', phase = 'host', command = 'x'}]",
-            "no phase's",
+            "not be the name of a phase",
         ),
         (
             "checks = [{name = 'a', phase = 'host'}]",
@@ -59,7 +59,7 @@ fn a_mistake_names_its_line_and_its_cause() {
         ),
         (
             "checks = [{name = 'a', phase = 'host', job = 'x'}]",
-            "a Job is for",
+            "job works only in",
         ),
         (
             "checks = [{name = 'a', phase = 'network', job = 'missing.yaml'}]",
@@ -71,7 +71,7 @@ fn a_mistake_names_its_line_and_its_cause() {
         ),
         (
             "checks = [{name = 'a', phase = 'network', command = 'x', nodes = 0}]",
-            "nodes is from 1",
+            "nodes must be from 1",
         ),
         (
             "checks = [{name = 'a', phase = 'network', command = 'x', bus_bandwidth = 4}]",

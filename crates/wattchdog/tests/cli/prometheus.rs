@@ -146,7 +146,8 @@ fn credentials_are_sent_and_never_shown() {
             ran.err
         );
     }
-    audit(&sandbox, &with_password, &["--bearer-token-file", "token"]).says(2, &["give one of"]);
+    audit(&sandbox, &with_password, &["--bearer-token-file", "token"])
+        .says(2, &["only one kind of credentials"]);
     assert!(
         !audit(&sandbox, &mock.url, &["--header", "hush"])
             .err

@@ -595,11 +595,11 @@ fn mistakes_are_refused_before_anything_is_asked() {
         ("URL/health --out out", "can wake a model"),
         ("URL --out out --every 1ms", "at least 10ms"),
         ("URL --out out --keep 0", "longer than 0"),
-        ("URL --out out --metric a{b}", "no metric's name"),
+        ("URL --out out --metric a{b}", "not a metric name"),
         ("URL --out out --bearer-token-env UNSET", "UNSET is not set"),
         (
             "URL --out out --bearer-token-env USER --header Authorization:x",
-            "goes with no other",
+            "only one kind of credentials",
         ),
     ] {
         sandbox
@@ -640,7 +640,7 @@ fn a_targets_labels_tie_its_tokens_to_a_pod_and_no_header_changes_a_name() {
     );
     sandbox
         .line(&format!("record --out b {}#pod", engine.url))
-        .says(2, &["after # come labels"]);
+        .says(2, &["after # must be labels"]);
 
     let files = Vec::from_iter(
         files(&sandbox)

@@ -271,12 +271,12 @@ fn a_rule_that_could_match_no_pod_is_refused() {
     for (rule, why) in [
         ("label = 'a=b,c=d'\naction = 'wait'", "one KEY or KEY=VALUE"),
         ("label = 'a!=b'\naction = 'wait'", "one KEY or KEY=VALUE"),
-        ("namespace = 'team-*'\naction = 'wait'", "one whole name"),
-        ("action = 'evict'\ndeadline = '1h'", "a deadline goes with"),
+        ("namespace = 'team-*'\naction = 'wait'", "one exact name"),
+        ("action = 'evict'\ndeadline = '1h'", "deadline needs action"),
         ("action = 'wait'\ndeadline = '0s'", "more than zero"),
         (
             "label = 'a'\naction = 'evict'\n[[gate.repair.pods]]\nnamespace = 'b'\nlabel = 'a=c'\naction = 'wait'",
-            "rule 2 of [[gate.repair.pods]] can never hold",
+            "rule 2 of [[gate.repair.pods]] can never apply",
         ),
     ] {
         validate(rule).says(2, &["line ", why]);

@@ -199,7 +199,7 @@ fn settings_that_could_do_nothing_are_refused_at_their_lines() {
     for (config, parts) in [
         (
             format!("{one}budget = '5W'"),
-            ["line 3", "needs a probe's price"],
+            ["line 3", "needs the energy of one probe"],
         ),
         (format!("{one}budget = 5"), ["line 3", "add W or kW"]),
         (format!("{one}cards = ['a']"), ["line 3", "needs a [power]"]),

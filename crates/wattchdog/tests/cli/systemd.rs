@@ -45,7 +45,11 @@ fn it_says_that_it_is_ready_and_alive_and_keeps_the_socket_from_its_commands() {
         sandbox.read("seen").contains("WATTCHDOG_URL")
             && !sandbox.read("seen").contains("NOTIFY_SOCKET")
     );
-    assert!(watcher.output().contains("would end with this unit"));
+    assert!(
+        watcher
+            .output()
+            .contains("killed when this systemd unit stops")
+    );
     watcher.signal("TERM");
     while heard() != "STOPPING=1" {}
     assert_eq!(watcher.stop(), Some(0));

@@ -196,7 +196,7 @@ impl Query {
                 "{action}: {code}: {}",
                 message.unwrap_or_default()
             )),
-            None => format!("{action}: HTTP {status}, and no reply of AWS's"),
+            None => format!("{action}: HTTP {status}, and the body is not an AWS reply"),
         };
         let is_busy = code.is_none_or(|code| THROTTLES.contains(&code)) || status >= 500;
         Err(if is_busy {

@@ -266,7 +266,7 @@ impl Visit<'_> {
             }
             Some(Plan {
                 next: Next::GiveUp, ..
-            }) => return self.announce("A reboot has not helped. Have the machine mended."),
+            }) => return self.announce("A reboot has not helped. Have the machine repaired."),
             Some(Plan {
                 next: Next::Stuck, ..
             }) => return self.announce("The remedies have not taken effect. Reboot it by hand."),
@@ -277,7 +277,7 @@ impl Visit<'_> {
             }
             None if outcome.standing.had_more_cards_than(listed(evidence)) => {
                 return self.announce(
-                    "It has fewer GPUs than it had. Have it mended, or resume it by hand.",
+                    "It has fewer GPUs than it had. Have it repaired, or resume it by hand.",
                 );
             }
             None if self.mode == Mode::Repair => return self.fail_tests(evidence, judgement),
@@ -289,8 +289,9 @@ impl Visit<'_> {
                     .into()
             }
             None => {
-                return self
-                    .announce("Mend what is named here. It is resumed when it passes its check.");
+                return self.announce(
+                    "Fix the problem shown here. The node is resumed when it passes its check.",
+                );
             }
         };
         if let Some(by) = &outcome.disarmed_by {

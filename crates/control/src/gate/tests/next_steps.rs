@@ -40,7 +40,7 @@ fn each_refusal_says_what_ends_it() {
 
 #[test]
 fn a_first_test_asks_nothing_of_anyone() {
-    let after_setback = "Mend what is named here. The gate keeps testing it.";
+    let after_setback = "Fix the problem shown here. The gate keeps testing it.";
     assert_eq!(
         next_step(|_| {}),
         "The gate tests it, and admits it if it passes."

@@ -294,7 +294,7 @@ fn parse_time(bytes: &[u8], column: &Time, options: &Options) -> Result<i64, Fau
     if stamp.clock != column.clock && !alike {
         return Err(Fault::cell(
             &text(bytes),
-            "is another kind of time than the others in its column",
+            "is in a different time format from the others in its column",
         ));
     }
     Ok(stamp.micros)
