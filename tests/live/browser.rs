@@ -7,6 +7,10 @@ use serde_json::{Value, json};
 use crate::sandbox::{Sandbox, comes_true};
 use crate::servers::{Process, ask, curl, free_port};
 
+/// WebDriver's codes for these keys.
+const TAB: char = '\u{E004}';
+const ENTER: char = '\u{E007}';
+
 struct Browser {
     session: String,
     _driver: Process,
@@ -88,11 +92,28 @@ impl Browser {
         );
     }
 
-    fn order(&self, verb: &str, reason: &str, token: &str) {
-        self.act(&format!("#{verb} summary"), "click", "");
-        self.act(&format!("#{verb} [name=reason]"), "value", reason);
-        self.act(&format!("#{verb} [name=token]"), "value", token);
-        self.act(&format!("#{verb} button"), "click", "");
+    fn fill(&self, order: &str, reason: &str) {
+        self.act(&format!("[data-order='{order}'] summary"), "click", "");
+        self.act("details[open] [name=reason]", "value", reason);
+    }
+
+    fn order(&self, order: &str, reason: &str) {
+        self.fill(order, reason);
+        self.act("details[open] button", "click", "");
+    }
+
+    /// By keyboard: the last field ends in Enter.
+    fn sign_in(&self, token: &str) {
+        self.act("#sign-in [name=name]", "clear", "");
+        self.act(
+            "#sign-in [name=name]",
+            "value",
+            &format!("on-call{TAB}{token}{ENTER}"),
+        );
+    }
+
+    fn search(&self, text: &str) {
+        self.act("header [name=q]", "value", &format!("{text}{ENTER}"));
     }
 }
 
@@ -104,40 +125,110 @@ impl Drop for Browser {
 
 #[test]
 #[ignore = "needs Chromium: run tests/live/run"]
-fn an_operator_disarms_arms_and_pardons_on_a_phone() {
+fn an_operator_signs_in_once_and_gives_orders_on_a_phone() {
     let (sandbox, browser) = (Sandbox::without_state(), Browser::open());
     let demo = sandbox.start(&["demo", "--listen", "127.0.0.1:0"]);
     let (url, token) = (demo.said("Pages: "), demo.said("Token: "));
     let overview = || ask(&format!("{url}/api/v1/overview"), None);
     browser.post("url", json!({"url": url}));
-    // Only a page that keeps itself current comes to show this.
-    browser.shows("embeddings completes nothing");
-    browser.order("disarm", "a guess", "not the token");
-    browser.shows("this is not the token");
+    browser.act("header a.account", "click", "");
+    browser.sign_in("not the token");
+    browser.shows("This is not the token");
+    browser.sign_in(&token);
+    browser.shows("Sign out");
+
+    browser.search("COORD");
+    browser.shows("Last proof of life");
+    browser.order("restore", "a rehearsal");
+    browser.shows("the restore of coordinator has begun");
+    browser.fill("disarm", "<b>new</b> fans");
+    browser.act("details[open] [name=for]", "value", "x");
+    browser.act("details[open] button", "click", "");
+    browser.shows("NOT disarmed");
+    assert_eq!(
+        browser.script("document.querySelector('[name=reason]').value"),
+        "<b>new</b> fans"
+    );
+    browser.act("[name=for]", "clear", "");
+    browser.act("[name=for]", "value", "2h");
+    // Two clicks, with time for the first request to leave.
+    browser.script("((button) => { button.click(); setTimeout(() => button.click(), 5); })(document.querySelector('.order button'))");
+    browser.shows("coordinator is disarmed for 2h");
+    browser.shows("Reason: <b>new</b> fans");
+    assert_eq!(overview()["stand_downs"].as_array().unwrap().len(), 1);
+    browser.order("arm", "they are in");
+    browser.shows("coordinator is armed");
     assert_eq!(overview()["stand_downs"], json!([]));
 
-    browser.act("nav a[href='/servers']", "click", "");
-    browser.act("a[href$='=coordinator']", "click", "");
-    browser.order("disarm", "<b>new</b> fans", &token);
-    browser.shows("<b>new</b> fans");
-    assert_eq!(overview()["stand_downs"][0]["subject"], "coordinator");
-    browser.order("arm", "they are in", &token);
-    browser.shows("they are in");
-    assert_eq!(overview()["stand_downs"], json!([]));
-
+    assert!(comes_true(|| overview()["savings"]["returners"] == 6));
     for (path, text) in [
-        ("/fleet", "kept back"),
+        ("/servers", "embeddings"),
+        ("/usage", "could have been saved"),
+        ("/reliability", "Download as"),
+        ("/repairs", "bad on arrival"),
         ("/energy", "A probe costs"),
-        ("/gpus", "condemned"),
+        ("/fleet", "kept back"),
     ] {
         browser.act(&format!("nav a[href='{path}']"), "click", "");
         browser.shows(text);
     }
-    assert!(comes_true(|| overview()["savings"]["returners"] == 6));
+    browser.act(".nodes a.bad", "click", "");
+    for (order, state) in [
+        ("hold", "held"),
+        ("admit", "admitted"),
+        ("retest", "kept back"),
+    ] {
+        browser.order(&format!("gate/{order}"), &format!("to try {order}"));
+        browser.shows(&format!("to try {order}"));
+        assert!(
+            comes_true(
+                || browser.script("document.querySelector('.panel .badge').innerText") == state
+            ),
+            "{state}"
+        );
+    }
+
+    browser.act("nav a[href='/gpus']", "click", "");
     browser.act("main a[href*='GPU']", "click", "");
-    browser.order("pardon", "it was repaired", &token);
-    browser.shows("it was repaired");
+    browser.order("pardon", "it was repaired");
+    browser.shows("is pardoned");
     assert_eq!(overview()["savings"]["condemned_gpus"], 0);
+    browser.order("condemn", "it was not");
+    browser.shows("is condemned");
+    assert_eq!(overview()["savings"]["condemned_gpus"], 1);
+}
+
+#[test]
+#[ignore = "needs Chromium: run tests/live/run"]
+fn a_page_stays_live_around_an_open_form_and_says_when_it_cannot() {
+    let (sandbox, browser) = (Sandbox::without_state(), Browser::open());
+    let mut demo = sandbox.start(&["demo", "--listen", "127.0.0.1:0"]);
+    browser.post(
+        "url",
+        json!({"url": format!("{}/sign-in", demo.said("Pages: "))}),
+    );
+    browser.sign_in(&demo.said("Token: "));
+    browser.act("#stand-downs summary", "click", "");
+    browser.act("details[open] [name=reason]", "value", "half a reas");
+    let store = demo.said("This fleet is simulated. Store: ");
+    sandbox
+        .run(&[
+            "disarm",
+            "chat",
+            "--reason",
+            "by someone else",
+            "--state",
+            &store,
+        ])
+        .says(0, &[]);
+    browser.shows("by someone else");
+    assert_eq!(
+        browser.script("document.activeElement.value"),
+        "half a reas"
+    );
+    assert!(browser.script("scrollY").as_f64() > Some(0.0));
+    demo.stop();
+    browser.shows("The service does not answer, so this page is out of date");
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn cards_are_suspected_once_and_only_for_what_they_do_under_load() {
     let notices = receiver.asked("/");
     let suspects = notices
         .iter()
-        .filter(|notice| notice.body.contains("GpuSuspect"));
+        .filter(|notice| notice.body["name"] == "GpuSuspect");
     assert_eq!(suspects.count(), 2);
     assert!(
         sandbox.line("ledger list --json").json()["gpus"]

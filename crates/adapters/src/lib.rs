@@ -3,6 +3,7 @@
 pub mod agent;
 
 pub mod commands;
+pub mod discovery;
 pub mod engines;
 pub mod files;
 pub mod host;

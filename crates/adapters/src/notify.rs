@@ -28,11 +28,21 @@ pub enum Kind {
 pub struct Receiver {
     pub name: String,
     pub kind: Kind,
+    /// Where people reach the pages, for the links to the runbooks.
+    pub public_url: Option<String>,
     client: Arc<Client>,
 }
 
+fn runbook(public_url: Option<&str>, alert: &Alert) -> Option<String> {
+    Some(format!(
+        "{}/runbooks#{}",
+        public_url?.trim_end_matches('/'),
+        alert.name.to_lowercase()
+    ))
+}
+
 /// Its name is that of the shipped rule, so one route takes both.
-fn for_alertmanager(alert: &Alert, resolved: Option<Timestamp>) -> Value {
+fn for_alertmanager(alert: &Alert, resolved: Option<Timestamp>, public_url: Option<&str>) -> Value {
     let Alert {
         name,
         subject,
@@ -49,6 +59,9 @@ fn for_alertmanager(alert: &Alert, resolved: Option<Timestamp>) -> Value {
     if !subject.is_empty() {
         body["labels"]["subject"] = json!(subject);
     }
+    if let Some(url) = runbook(public_url, alert) {
+        body["annotations"]["runbook_url"] = json!(url);
+    }
     // It refuses an end before the start.
     resolved.inspect(|time| body["endsAt"] = json!(time.max(since)));
     body
@@ -62,9 +75,10 @@ fn body(
         resolved,
         ..
     }: &Notification,
+    public_url: Option<&str>,
 ) -> Value {
     match kind {
-        Kind::Alertmanager => json!([for_alertmanager(alert, *resolved)]),
+        Kind::Alertmanager => json!([for_alertmanager(alert, *resolved, public_url)]),
         Kind::Slack => {
             let text = format!(
                 "wattchdog, {}: {}",
@@ -86,11 +100,16 @@ fn body(
                 .replace("](", "]\u{200b}(")
                 .replace("://", ":\u{200b}//")
                 .replace("www.", "www\u{200b}.");
+            let text = match runbook(public_url, alert).filter(|_| resolved.is_none()) {
+                Some(url) => format!("{text}\nRunbook: {url}"),
+                None => text,
+            };
             json!({"text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false})
         }
         Kind::Webhook => {
             let mut body = json!(alert);
             body["id"] = json!(id);
+            body["runbook_url"] = json!(runbook(public_url, alert));
             body["status"] = json!(match resolved {
                 Some(_) => "resolved",
                 None if alert.is_notice() => "notice",
@@ -134,12 +153,14 @@ impl Receiver {
         Ok(Self {
             name,
             kind,
+            public_url: None,
             client: Arc::new(client.with_headers(headers)),
         })
     }
 
     pub async fn tell(&self, notification: &Notification) -> Result<(), String> {
-        self.post(body(self.kind, notification)).await
+        self.post(body(self.kind, notification, self.public_url.as_deref()))
+            .await
     }
 
     /// Alertmanager ends an alert that it has not heard of for a while, and forgets all at a restart.
@@ -149,7 +170,7 @@ impl Receiver {
                 self.post(
                     firing
                         .iter()
-                        .map(|alert| for_alertmanager(alert, None))
+                        .map(|alert| for_alertmanager(alert, None, self.public_url.as_deref()))
                         .collect(),
                 )
                 .await
@@ -204,10 +225,14 @@ mod tests {
             attempts: 1,
         };
         assert_eq!(
-            body(Kind::Slack, &change)["text"],
+            body(Kind::Slack, &change, None)["text"],
             "wattchdog, resolved: &lt;!channel&gt; @\u{200b}here &lt;http:\u{200b}//a|b&gt; [a]\u{200b}(b)"
         );
-        let sent = &body(Kind::Alertmanager, &change)[0];
+        let sent = &body(Kind::Alertmanager, &change, Some("https://dog.example/"))[0];
+        assert_eq!(
+            sent["annotations"]["runbook_url"],
+            "https://dog.example/runbooks#zombie"
+        );
         assert_eq!(
             (&sent["endsAt"], sent["labels"].get("subject")),
             (&sent["startsAt"], None)

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wattchdog_adapters::host;
 use wattchdog_energy::meter::{Audited, Metered};
+use wattchdog_report::dashboard::Rendered;
 use wattchdog_runtime::alerts::Abandoned;
 use wattchdog_runtime::store::Result;
 use wattchdog_store::{Finding, SqlStore};
@@ -16,6 +17,8 @@ pub const SERVER: &str = "server";
 pub const DIGEST: &str = "digest";
 /// [`UsageFigures`].
 pub const USAGE: &str = "usage";
+/// The whole report behind those, as a [`Rendered`].
+pub const USAGE_REPORT: &str = "usage report";
 
 /// What the overview, the metrics and the alerts need of the latest reading, without its plots.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -41,6 +44,7 @@ pub struct UsageFigures {
     pub until: Timestamp,
     /// By state.
     pub gpu_hours: Vec<(String, f64)>,
+    pub headline: Vec<String>,
     pub savings_per_day: Vec<UsageSaving>,
     pub abandoned_gpus: f64,
     pub abandoned: Vec<Abandoned>,
@@ -87,4 +91,13 @@ pub async fn server(store: &SqlStore, name: &str) -> Result<Option<Metered>> {
         .pop()
         .map(|finding| finding.body)
         .filter(|metered| metered.name == name))
+}
+
+/// It stays after its figures have lapsed.
+pub async fn usage_report(store: &SqlStore) -> Result<Option<Rendered>> {
+    Ok(store
+        .findings(USAGE_REPORT, "", 1)
+        .await?
+        .pop()
+        .map(|finding| finding.body))
 }

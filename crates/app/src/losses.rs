@@ -12,10 +12,11 @@ use wattchdog_energy::read::Options;
 use wattchdog_health::history::MachineLife;
 use wattchdog_health::ledger::claim::{self, Claim};
 use wattchdog_health::ledger::{Entries, Place};
-use wattchdog_health::reliability::REPEAT_WITHIN;
+use wattchdog_health::reliability::{Dimension, REPEAT_WITHIN};
 use wattchdog_health::{Id, Profile};
 use wattchdog_report::ledger::claim::Claims;
-use wattchdog_runtime::store;
+use wattchdog_report::reliability::Reliability;
+use wattchdog_runtime::store::{self, Watcher};
 use wattchdog_store::SqlStore;
 
 use crate::error::{Error, Result};
@@ -125,7 +126,7 @@ impl Prices {
 }
 
 /// The machines of `span`, and those from just before it, whose faults it may repeat.
-pub async fn machines(
+async fn machines(
     store: &SqlStore,
     span: &Range<Timestamp>,
     prices: &Prices,
@@ -136,6 +137,31 @@ pub async fn machines(
         prices.fill(&mut life.machine.place);
     }
     Ok(lives)
+}
+
+pub async fn reliability(
+    store: &SqlStore,
+    span: &Range<Timestamp>,
+    dimensions: &[Dimension],
+    prices: &Prices,
+) -> store::Result<Reliability> {
+    let lives = machines(store, span, prices).await?;
+    let mut warnings = Vec::new();
+    for gate in store.gates(Some("")).await? {
+        if gate.enforce && !matches!(gate.watcher, Watcher::Running(_)) {
+            warnings.push(format!(
+                "The gate {:?} is not running. Its machines are counted as it last saw them.",
+                gate.name
+            ));
+        }
+    }
+    Ok(Reliability::new(
+        &lives,
+        span,
+        dimensions,
+        prices.currency(),
+        warnings,
+    ))
 }
 
 pub struct ClaimQuery<'a> {

@@ -35,6 +35,29 @@ pub struct Explanation {
     pub is_slurm_node: bool,
 }
 
+impl Explanation {
+    /// The names under which a stand-down covers it. A GPU has none.
+    pub fn disarmable_names(&self) -> impl Iterator<Item = &str> {
+        let is_gpu = self.subject.is_none()
+            && self
+                .name
+                .parse::<wattchdog_health::Id>()
+                .is_ok_and(|id| self.gpus.iter().any(|gpu| gpu.is(&id)));
+        let of_server = self
+            .subject
+            .iter()
+            .flat_map(|server| [&server.workload, &server.node])
+            .flatten();
+        let gates = self
+            .nodes
+            .iter()
+            .filter(|node| node.name == self.name)
+            .map(|node| &node.gate);
+        let names = std::iter::once(&self.name).chain(of_server).chain(gates);
+        names.filter(move |_| !is_gpu).map(String::as_str)
+    }
+}
+
 impl View for Explanation {}
 
 impl Display for Explanation {

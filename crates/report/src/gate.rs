@@ -66,6 +66,8 @@ pub struct Node {
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) evidence: Option<String>,
     #[serde(skip)]
+    pub(crate) kind: State,
+    #[serde(skip)]
     is_stranded: bool,
     #[serde(skip)]
     is_in_service: bool,
@@ -116,6 +118,7 @@ impl Node {
             uid: target.uid.to_string(),
             provider_id: known(target.provider_id),
             state: state.into_str(),
+            kind: state,
             since: since.wall,
             phase,
             cause: cause.map(|cause| cause.to_string()),

@@ -13,6 +13,7 @@ pub mod document;
 pub mod explain;
 pub mod fabric;
 pub mod gate;
+pub mod init;
 pub mod ledger;
 pub mod orders;
 pub mod plan;

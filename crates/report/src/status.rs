@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 use wattchdog_control::Moment;
+use wattchdog_control::RefusalCode;
 use wattchdog_control::evidence::Blindness;
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::State;
@@ -57,6 +58,12 @@ pub struct Subject {
     pub(crate) absence: Option<Absence>,
     #[serde(skip)]
     pub(crate) exit: Exit,
+    /// It is starting or loading, and has time left for that.
+    #[serde(skip)]
+    pub(crate) awaits_verdict: bool,
+    /// Its restores are refused until someone arms it.
+    #[serde(skip)]
+    pub(crate) needs_arming: bool,
     #[serde(skip)]
     pub(crate) now: Timestamp,
 }
@@ -136,6 +143,14 @@ impl Subject {
             last_state: snapshot.state.into_str(),
             detail: Some(snapshot.detail).filter(|detail| !detail.is_empty()),
             cause: snapshot.cause,
+            needs_arming: gave_up
+                || snapshot
+                    .refusal
+                    .as_ref()
+                    .is_some_and(|refusal| refusal.code == RefusalCode::Correlated),
+            awaits_verdict: matches!(shown, Shown::As(State::Starting | State::Loading))
+                && !overdue
+                && !gave_up,
             refusal: snapshot.refusal.map(|refusal| refusal.text),
             failures: snapshot.failures,
             last_proof: snapshot.memory.proof.map(|proof| Proof {

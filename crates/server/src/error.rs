@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 use wattchdog_adapters::secrets::quote;
+use wattchdog_app::error::Error;
 use wattchdog_app::orders::OrderError;
 use wattchdog_report::orders::NOT_DISARMED;
 use wattchdog_runtime::store::StoreError;
@@ -33,9 +34,20 @@ pub(crate) struct ErrorBody {
     error: String,
 }
 
+fn with_help(error: &Error) -> String {
+    quote(&match error.advice() {
+        Some(help) => format!("{}; {help}", error.message()),
+        None => error.message().into(),
+    })
+}
+
 impl ApiError {
     pub fn unavailable(what: &str, why: impl ToString) -> Self {
         Self::Unavailable(format!("{what}: {}", quote(&why.to_string())))
+    }
+
+    pub fn of_mistake(error: Error) -> Self {
+        Self::BadRequest(with_help(&error))
     }
 
     pub fn status(&self) -> StatusCode {
@@ -85,8 +97,8 @@ impl From<StoreError> for ApiError {
 impl From<OrderError> for ApiError {
     fn from(error: OrderError) -> Self {
         match error {
-            OrderError::NotFound(error) => Self::NotFound(error.message().into()),
-            OrderError::Conflict(error) => Self::Conflict(error.message().into()),
+            OrderError::NotFound(error) => Self::NotFound(with_help(&error)),
+            OrderError::Conflict(error) => Self::Conflict(with_help(&error)),
             OrderError::Store(error) => error.into(),
         }
     }

@@ -24,7 +24,7 @@ use crate::rows::{ROWS_A_STATEMENT, places, storable};
 use crate::write_lock::Purpose;
 use crate::{Backend, SqlStore, run};
 
-const ENTRY: &str =
+pub(crate) const ENTRY: &str =
     "gpu, serial_key, serial, model, ruling, ruled_at, reason, parole_at, seen_at, suspended";
 
 fn damaged(why: impl ToString) -> sqlx::Error {
@@ -60,7 +60,7 @@ type Cells = (
     i64,
 );
 
-fn entry(
+pub(crate) fn entry(
     (key, _, serial, model, decision, ruled_at, reason, parole_at, seen_at, suspended): Cells,
 ) -> sqlx::Result<(String, Entry)> {
     let time = |micros: i64| Timestamp::from_microsecond(micros).map_err(damaged);

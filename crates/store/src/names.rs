@@ -9,7 +9,7 @@ use crate::{SqlStore, run};
 const MOST: i64 = 6;
 
 /// For `LIKE`, with `!` as the escape.
-fn literal(text: &str) -> String {
+pub(crate) fn literal(text: &str) -> String {
     storable(text)
         .replace('!', "!!")
         .replace('%', "!%")

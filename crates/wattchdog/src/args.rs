@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::commands::{
-    agent, audit, burn, check, compare, cost, demo, fabric, gate, ledger, plan, record,
+    agent, audit, burn, check, compare, cost, demo, fabric, gate, init, ledger, plan, record,
     reliability, remedy, store, usage,
 };
 use crate::global::Global;
@@ -16,7 +16,7 @@ use wattchdog_app::values::{Name, Time};
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 #[command(
-    after_help = "Start with `wattchdog demo`, which needs no GPU, network or config.\n\n\
+    after_help = "Start with `wattchdog demo`, which needs no GPU, network or config, or with `wattchdog init`.\n\n\
     Exit status: 0 good or done; 1 unhealthy or refused; 2 wrong usage or unreadable input; 3 could not tell."
 )]
 pub struct Cli {
@@ -30,6 +30,8 @@ pub struct Cli {
 pub enum Command {
     /// Show what wattchdog does, on a simulated fleet
     Demo(demo::Arguments),
+    /// Find the servers, exporters and GPUs on this machine, and write a config that only reports
+    Init(init::Arguments),
     /// Send one real completion to a server, and report its health
     Probe(Box<ProbeSettings>),
     /// Watch one server, and restore it when it is up but no longer completes requests (a zombie)

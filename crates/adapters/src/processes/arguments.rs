@@ -48,6 +48,24 @@ fn is_port_flag(word: &str) -> bool {
     word == "-p" || word.to_ascii_lowercase().ends_with("port")
 }
 
+/// The HTTP port that an engine was given. It is known by its program's name.
+pub fn engine_ports(arguments: &[String]) -> Vec<u16> {
+    let is_engine = |word: &&str| USUAL_PORTS.iter().any(|(name, _)| *name == program(word));
+    let words = words(arguments);
+    if !words.iter().take(PROGRAM_WITHIN).any(is_engine) {
+        return Vec::new();
+    }
+    // Its other ports, such as `--nccl-port`, speak no HTTP.
+    let given = words.windows(2).filter_map(|pair| {
+        let (flag, value) = pair[1].split_once('=').unwrap_or((pair[0], pair[1]));
+        value
+            .parse()
+            .ok()
+            .filter(|_| ["--port", "--http-port"].contains(&flag))
+    });
+    given.collect()
+}
+
 /// The ports that it may be a server for. One that is wrongly among them only puts a restore off.
 pub fn ports(arguments: &[String]) -> Vec<u16> {
     let words = words(arguments);

@@ -13,6 +13,14 @@ use crate::host;
 use crate::http::Address;
 use table::Process;
 
+pub async fn engine_ports() -> Vec<u16> {
+    let reading = table::processes().await;
+    let processes = reading.iter().flat_map(|reading| &reading.found);
+    processes
+        .flat_map(|process| process.engine_ports.clone())
+        .collect()
+}
+
 /// The kernel rounds a start time down to this.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 

@@ -33,6 +33,7 @@ pub struct Process {
     pub arguments: u64,
     /// Those that its arguments name.
     pub ports: Vec<u16>,
+    pub engine_ports: Vec<u16>,
     pub idle_timer: Option<IdleTimer>,
     /// The URL of the server whose restore command it descends from, if we may read that.
     pub restores: Option<String>,
@@ -152,6 +153,7 @@ fn read_process(process: &procfs::process::Process) -> Option<Process> {
         started: started.min(host::now().uptime),
         arguments: BuildHasherDefault::<DefaultHasher>::new().hash_one(&command_line),
         ports: arguments::ports(&command_line),
+        engine_ports: arguments::engine_ports(&command_line),
         idle_timer: arguments::idle_timer(&command_line),
         // A check command has the URL too, and no reason.
         restores: variable("WATTCHDOG_REASON")

@@ -153,7 +153,11 @@ impl Power {
             servers.push(metered);
             ours.push(probed);
         }
-        let audit = Audited::of(&trace, &ours);
+        let audit = Audited {
+            price_per_kwh: self.gpu_tariff.per_kwh.as_ref().map(|price| price.amount),
+            currency: self.gpu_tariff.currency(),
+            ..Audited::of(&trace, &ours)
+        };
         store.save_findings(AUDIT, now, &[("", &audit)]).await?;
         store
             .save_findings(

@@ -7,6 +7,8 @@ pub mod power;
 mod suspects;
 mod usage;
 
+pub use usage::save_usage;
+
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
@@ -205,7 +207,9 @@ impl<'a, W: World + 'static> BackgroundTasks<'a, W> {
     }
 
     async fn account(&self, power: Option<&Power>) {
-        let Some(power) = power.cloned() else { return };
+        let Some(power) = power.filter(|power| power.counts_usage).cloned() else {
+            return;
+        };
         let every = power.usage.every;
         let work = async move |store: &SqlStore| power.account(store).await;
         self.in_turns("usage", "the GPUs' usage cannot be counted", every, work)

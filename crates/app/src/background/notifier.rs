@@ -1,7 +1,7 @@
 //! Delivers notifications: from the store's outbox, or from memory while the store is away.
 //!
-//! Each is sent at least once, and a subject's are sent in order. Only a crash between the receiver's
-//! answer and our note of it repeats one.
+//! Each is sent at least once, and a subject's are sent in order. One is repeated if its answer does not come
+//! in time, or if the process ends before it has noted the answer.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;

@@ -63,6 +63,8 @@ pub struct Power {
     pub(super) window: Duration,
     pub(super) usage: Schedule,
     pub(super) finds_suspects: bool,
+    /// The demo has a generated week for that.
+    pub counts_usage: bool,
     /// Its hourly price is one GPU's.
     pub(super) gpu_tariff: Tariff,
     /// By a server's or a workload's name.
@@ -143,6 +145,7 @@ impl PowerSettings {
             return Err("usage_every is at least 1s, and usage_history at least 1d".into());
         }
         Ok(Power {
+            counts_usage: true,
             finds_suspects: file.is_none() && self.suspects.unwrap_or(true),
             file,
             server,

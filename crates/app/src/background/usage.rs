@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use crate::findings::{USAGE, UsageFigures, UsageSaving};
+use crate::findings::{USAGE, USAGE_REPORT, UsageFigures, UsageSaving};
 use jiff::Timestamp;
 use wattchdog_adapters::host;
 use wattchdog_energy::units::Seconds;
 use wattchdog_energy::usage::{Kind, Question, Scaler, State};
+use wattchdog_report::dashboard::Rendered;
 use wattchdog_report::usage::Statement;
 use wattchdog_runtime::alerts::{Abandoned, Alert, Severity};
 use wattchdog_store::SqlStore;
@@ -76,9 +77,7 @@ impl Power {
 
         // Long enough to outlast a slow reading or a restart.
         let until = now + 3 * self.usage.every.max(Duration::from_secs(1200));
-        store
-            .save_findings(USAGE, now, &[("", figures(&statement, now, until))])
-            .await?;
+        save_usage(store, &statement, now, until).await?;
         if self.usage.sends_digest && statement.usage.duration().0 >= SHORTEST_DIGEST_SECONDS {
             let digest = Alert::new(
                 "UsageDigest",
@@ -93,6 +92,22 @@ impl Power {
         }
         Ok(())
     }
+}
+
+/// For the metrics, the alerts and the pages. It counts as current `until` then.
+pub async fn save_usage(
+    store: &SqlStore,
+    statement: &Statement,
+    now: Timestamp,
+    until: Timestamp,
+) -> Result<()> {
+    let report = Rendered::new(now, &statement.report(), statement.csv());
+    store
+        .save_findings(USAGE_REPORT, now, &[("", report)])
+        .await?;
+    Ok(store
+        .save_findings(USAGE, now, &[("", figures(statement, now, until))])
+        .await?)
 }
 
 fn figures(statement: &Statement, now: Timestamp, until: Timestamp) -> UsageFigures {
@@ -122,6 +137,7 @@ fn figures(statement: &Statement, now: Timestamp, until: Timestamp) -> UsageFigu
     };
     UsageFigures {
         at: Some(now),
+        headline: statement.headline(),
         until,
         gpu_hours: State::ALL
             .map(|state| (state.name().into(), usage.tally[state].gpu_hours()))

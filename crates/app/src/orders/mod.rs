@@ -2,7 +2,10 @@
 
 mod fabric;
 pub mod gate;
+mod servers;
 pub mod stand_downs;
+
+use std::time::Duration;
 
 use wattchdog_adapters::host;
 use wattchdog_adapters::secrets::scrub;
@@ -68,6 +71,33 @@ impl From<OrderError> for Error {
 impl Operator<'_> {
     fn reason(&self) -> Option<String> {
         self.reason.as_ref().map(|reason| scrub(&reason.0))
+    }
+
+    /// Its reason may be longer than other orders' are. Returns how many events the ledger has gained.
+    pub async fn condemn(&self, id: &Id, reason: &str, parole: Option<Duration>) -> Result<u64> {
+        let (uuid, serial) = id.parts();
+        let entries = self
+            .store
+            .look_up(uuid.as_slice(), serial.as_slice())
+            .await?;
+        let now = host::now().wall;
+        let event = Event {
+            uuid: uuid.cloned(),
+            serial: serial.cloned(),
+            time: entries.time_after(now),
+            kind: Kind::Condemn,
+            reason: scrub(reason),
+            by: self.by.clone(),
+            parole: parole.and_then(|parole| now.checked_add(parole).ok()),
+            ..Event::default()
+        };
+        Ok(self
+            .store
+            .record(&Batch {
+                events: vec![event],
+                ..Batch::default()
+            })
+            .await?)
     }
 
     /// Returns how many events the ledger has gained.

@@ -48,6 +48,9 @@ pub struct Cost {
     pub measured: Costed,
     pub idle_w: Option<f64>,
     pub currency: Option<char>,
+    /// No rent is in the cost.
+    #[serde(default)]
+    pub is_electricity_alone: bool,
     /// The same cards at other loads.
     pub curve: Vec<Costed>,
 }
@@ -70,6 +73,8 @@ pub struct Audited {
     pub mean_w: f64,
     /// Costliest first, without our own probes.
     pub sources: Vec<Waste>,
+    pub price_per_kwh: Option<f64>,
+    pub currency: Option<char>,
     pub power: Timeline,
 }
 
@@ -107,6 +112,20 @@ fn fits(pattern: &str, id: &str) -> bool {
 }
 
 impl Timeline {
+    /// The columns of its last so many seconds.
+    pub fn last(&self, seconds: f64) -> Self {
+        let width = (self.end_s - self.start_s) / self.watts.len().max(1) as f64;
+        let earlier = self
+            .watts
+            .len()
+            .saturating_sub((seconds / width).ceil() as usize);
+        Self {
+            start_s: self.start_s + earlier as f64 * width,
+            end_s: self.end_s,
+            watts: self.watts[earlier..].to_vec(),
+        }
+    }
+
     fn of(devices: &[Device], span: Range<i64>) -> Self {
         // A column without a reading would break the line.
         let interval = devices
@@ -250,6 +269,7 @@ impl Audited {
             mean_w: audit.mean().0,
             sources: others.map(waste).collect(),
             power: Timeline::of(devices, trace.span()),
+            ..Self::default()
         }
     }
 }
@@ -290,6 +310,7 @@ impl Cost {
             measured: costed(measured.point),
             idle_w: measured.point.idle.map(|idle| idle.0),
             currency: tariff.currency(),
+            is_electricity_alone: tariff.per_hour.is_none(),
             curve: measured.curve().into_iter().map(costed).collect(),
         })
     }

@@ -41,7 +41,7 @@ pub fn poll(trace: &Trace, setting: &Setting) -> Report {
     let total: Watts = draws.iter().map(|draw| draw.1).sum();
     let answer = vec![
         format!(
-            "This is one poll, and no trace: {total} on {}.",
+            "This file has one reading of each device, and an audit needs readings over time: {total} on {}.",
             count(draws.len() as u64, words::noun(trace.scope))
         ),
         "It has no duration, so there is no floor, energy or period to give. Those need readings over time."

@@ -1,6 +1,7 @@
 //! The scheduled audit, our probes' prices, and what tokens cost.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -10,12 +11,15 @@ use utoipa::ToSchema;
 use wattchdog_energy::meter::{Audited, Cost, Costed, Metered, Timeline, Waste};
 use wattchdog_energy::money::Price;
 use wattchdog_energy::units::{Joules, Seconds, Watts, percent};
-use wattchdog_text::display::{count, excerpt, figure, inert};
+use wattchdog_text::display::{count, figure, inert};
 
 use super::Paged;
-use super::frame::{link, next, page};
+use super::frame::{Page, Viewer, encoded, link, moment};
 use crate::between;
 use crate::document::{Axis, Block, Chart, Mark, Series, Style, blocks};
+
+/// Readings that ended this long before they were read have stopped.
+const STOPPED_AFTER_S: f64 = 900.0;
 
 #[derive(Serialize, ToSchema)]
 pub struct Energy {
@@ -24,6 +28,8 @@ pub struct Energy {
     pub read: Option<Timestamp>,
     /// Why the latest reading failed.
     pub failure: Option<String>,
+    /// Nobody has read the power for three intervals.
+    pub lapsed: bool,
     pub audit: Option<Audited>,
     pub servers: Paged<Metered>,
 }
@@ -78,6 +84,7 @@ fn cost(
         measured,
         curve,
         currency,
+        is_electricity_alone,
         ..
     }: &Cost,
 ) -> Markup {
@@ -137,7 +144,7 @@ fn cost(
     html! {
         p {
             "At " (load) ", "
-            @if is_priced { "a million tokens cost " b { (Price { amount: now, currency: *currency }) } " and " }
+            @if is_priced { "a million tokens cost " b { (Price { amount: now, currency: *currency }) } @if *is_electricity_alone { " in electricity alone," } " and " }
             "a token takes " b { (figure(measured.joules_per_token.unwrap_or(0.0), 3)) " J" } ", with the idle floor."
         }
         @if !curve.is_empty() { (blocks(&[Block::Chart(chart)])) }
@@ -164,31 +171,57 @@ impl Energy {
         )
     }
 
-    pub fn html(&self) -> String {
+    fn waste(audit: &Audited, waste: &Waste) -> Markup {
+        html! {
+            section.panel {
+                p { b { (Self::waste_in_words(waste)) } }
+                @if let Some(amount) = audit.price_per_kwh {
+                    @let price = Price { amount, currency: audit.currency };
+                    @let daily = amount * waste.kwh_per_day;
+                    p { "At " (price) " a kWh, that is " (price.show(daily)) " a day and " (price.show(daily * 365.0)) " a year, in electricity alone." }
+                }
+                p {
+                    b { "Next: " } "find the request that causes it with " code { "wattchdog audit --requests" } ". Then point it at a route that uses no GPU, or send it less often. "
+                    a href="/runbooks#periodicwaste" { "Runbook" }
+                }
+                p.soft { "On " (inert(&waste.device_ids.join(", "))) "." }
+            }
+        }
+    }
+
+    pub const SPANS: [&str; 4] = ["3h", "12h", "24h", "7d"];
+
+    /// `span` is that of the chart, by its name and its length.
+    pub fn page(&self, viewer: &Viewer, span: &(String, Duration)) -> Page {
         let main = html! {
-            h2 { "Energy" }
+            div.toolbar { h2 { "Energy" } (viewer.spans(&Self::SPANS, &span.0)) }
             @if let Some(why) = &self.failure { p.caveat { "The power source cannot be read: " (inert(why)) } }
             @if let Some((audit, read)) = self.audit.as_ref().zip(self.read) {
+                @let end = Timestamp::from_second(audit.power.end_s as i64).unwrap_or_default();
+                @let is_old = self.lapsed || self.failure.is_some() || read.as_second() as f64 - audit.power.end_s > STOPPED_AFTER_S;
+                p.caveat[is_old].soft[!is_old] {
+                    @if is_old { "These figures are old. " }
+                    "The readings end at " (moment(end)) ", " (between(end, self.time)) " ago."
+                }
                 @if audit.sources.is_empty() { p { "No periodic waste was found, apart from any of our own." } }
-                @for source in &audit.sources {
-                    p { b { (Self::waste_in_words(source)) } }
-                    p.soft { "On " (inert(&excerpt(&source.device_ids.join(", "), 300))) ". " code { "wattchdog audit --requests" } " names its cause." }
-                }
+                @for source in &audit.sources { (Self::waste(audit, source)) }
+                (blocks(&[Block::Chart(power_chart("All devices", &audit.power.last(span.1.as_secs_f64())))]))
                 p.soft {
-                    (count(audit.devices as u64, "device")) " drew " (Watts(audit.mean_w)) " on average, over a floor of "
-                    (Watts(audit.floor_w)) ". Read " (between(read, self.time)) " ago."
+                    "Over all " (Seconds(audit.power.end_s - audit.power.start_s)) " that were read, " (count(audit.devices as u64, "device"))
+                    " drew " (Watts(audit.mean_w)) " on average, with an idle floor of " (Watts(audit.floor_w)) "."
                 }
-                (blocks(&[Block::Chart(power_chart("All devices", &audit.power))]))
             } @else if self.failure.is_none() {
-                p.soft { "No power has been read yet. The config's [power] names a Prometheus or a log file." }
+                p.soft { "No power has been read yet. Name a Prometheus or a log file in the config's [power]." }
             }
             @for server in &self.servers.items {
-                h3 { (link(&server.name)) }
-                (price(server))
-                @if let Some(costed) = &server.cost { (cost(costed)) }
+                section.panel {
+                    h3 { (link(&server.name)) }
+                    (price(server))
+                    @if let Some(costed) = &server.cost { (cost(costed)) }
+                }
             }
-            (next("/energy?", self.servers.next.as_ref()))
+            @if let Some(after) = &self.servers.next { p { a href={ "/energy?after=" (encoded(after)) } rel="next" { "More servers" } } }
         };
-        page("Energy", "/energy", Some(self.time), &main)
+        Page::live("Energy", self.time, main)
     }
 }

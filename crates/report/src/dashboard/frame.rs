@@ -9,98 +9,210 @@ use crate::Exit;
 use crate::document::STYLE;
 
 pub const SCRIPT: &str = include_str!("live.js");
-const PLACES: [(&str, &str); 5] = [
+const PLACES: [(&str, &str); 8] = [
     ("/", "Overview"),
     ("/servers", "Servers"),
     ("/fleet", "Fleet"),
     ("/gpus", "GPUs"),
+    ("/repairs", "Repairs"),
+    ("/reliability", "Reliability"),
+    ("/usage", "Usage"),
     ("/energy", "Energy"),
 ];
 
-/// `place` is the path in the menu. With a time, the page keeps itself current.
-pub(super) fn page(title: &str, place: &str, time: Option<Timestamp>, main: &Markup) -> String {
-    let page = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (inert(title)) " · wattchdog" }
-                link rel="icon" href="data:,";
-                style { (PreEscaped(STYLE)) (PreEscaped(include_str!("dashboard.css"))) }
-                script src="/live.js" defer {}
-            }
-            body {
-                nav {
-                    b { "wattchdog" }
-                    @for (path, name) in PLACES { a href=(path) aria-current=[(path == place).then_some("page")] { (name) } }
-                    form action="/explain" { input type="search" name="name" placeholder="Server, node or GPU" aria-label="Server, node or GPU" required; }
-                }
-                @if time.is_some() { p #stale .caveat role="alert" hidden { "The service does not answer, so this page is out of date." } }
-                main { (main) }
-                footer { "wattchdog " (env!("CARGO_PKG_VERSION")) @if let Some(time) = time { " · as of " (time.strftime("%F %T UTC")) } }
-            }
-        }
-    };
-    page.into_string()
+#[derive(Clone, PartialEq)]
+pub enum Access {
+    /// With the name that was given.
+    SignedIn(String),
+    SignedOut,
+    /// The config has no token, so nobody can give orders.
+    ReadOnly,
 }
 
-pub fn failure(why: &str) -> String {
-    page(
-        "Not done",
-        "",
-        None,
-        &html! { h2 { "That did not work." } p role="alert" { (inert(why)) } },
-    )
+/// Who asks for a page, and at which address.
+#[derive(Clone)]
+pub struct Viewer {
+    pub access: Access,
+    /// With its query.
+    pub path: String,
+    /// What the viewer's last order did.
+    pub confirmation: Option<String>,
+    /// Differs for each rendering, so that a form that is sent twice acts once.
+    pub nonce: String,
+}
+
+pub struct Page {
+    pub(super) title: String,
+    /// With a time, the page keeps itself current.
+    pub(super) time: Option<Timestamp>,
+    pub(super) main: Markup,
+}
+
+impl Viewer {
+    pub(super) fn sign_in_link(&self) -> String {
+        format!("/sign-in?back={}", encoded(&self.path))
+    }
+
+    /// This page's address, with one parameter of its query set.
+    pub(super) fn with(&self, name: &str, value: &str) -> String {
+        let (path, query) = self.path.split_once('?').unwrap_or((&self.path, ""));
+        let is_kept = |pair: &&str| !pair.is_empty() && pair.split('=').next() != Some(name);
+        let kept = String::from_iter(
+            query
+                .split('&')
+                .filter(is_kept)
+                .map(|pair| format!("{pair}&")),
+        );
+        format!("{path}?{kept}{name}={}", encoded(value))
+    }
+
+    fn account(&self) -> Markup {
+        html! {
+            @match &self.access {
+                Access::SignedIn(name) => form.account method="post" action="/sign-out" {
+                    span { (inert(name)) } button.quiet { "Sign out" }
+                },
+                Access::SignedOut => a.account href=(self.sign_in_link()) { "Sign in" },
+                Access::ReadOnly => span.account.soft title="Orders need a token_file in the config" { "Read only" },
+            }
+        }
+    }
+
+    /// Links to the pages before and after this one. The first is number 1.
+    pub(super) fn pager(&self, number: u32, has_more: bool, labels: [&str; 2]) -> Markup {
+        html! {
+            @if number > 1 || has_more {
+                p.pager {
+                    @if number > 1 { a href=(self.with("page", &(number - 1).to_string())) rel="prev" { "← " (labels[0]) } }
+                    span.soft { "Page " (number) }
+                    @if has_more { a href=(self.with("page", &(number + 1).to_string())) rel="next" { (labels[1]) " →" } }
+                }
+            }
+        }
+    }
+
+    pub(super) fn spans(&self, spans: &[&str], chosen: &str) -> Markup {
+        html! {
+            p.choices aria-label="Span" {
+                @for span in spans { a href=(self.with("span", span)) aria-current=[(*span == chosen).then_some("true")] { (span) } }
+            }
+        }
+    }
+}
+
+impl Page {
+    pub(super) fn live(title: &str, time: Timestamp, main: Markup) -> Self {
+        Self {
+            title: title.into(),
+            time: Some(time),
+            main,
+        }
+    }
+
+    pub(super) fn still(title: &str, main: Markup) -> Self {
+        Self {
+            title: title.into(),
+            time: None,
+            main,
+        }
+    }
+
+    pub fn html(&self, viewer: &Viewer) -> String {
+        let place = viewer.path.split('?').next();
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (inert(&self.title)) " · wattchdog" }
+                    link rel="icon" href="data:,";
+                    style { (PreEscaped(STYLE)) (PreEscaped(include_str!("console.css"))) }
+                    script src="/live.js" defer {}
+                }
+                body {
+                    a.skip href="#content" { "Skip to the content" }
+                    header {
+                        a.brand href="/" { "wattchdog" }
+                        form role="search" action="/search" {
+                            input type="search" name="q" placeholder="Find a server, node or GPU" aria-label="Find a server, node or GPU" required;
+                        }
+                        (viewer.account())
+                        nav { @for (path, name) in PLACES { a href=(path) aria-current=[(Some(path) == place).then_some("page")] { (name) } } }
+                    }
+                    @if self.time.is_some() { p #stale role="alert" hidden {} }
+                    @if let Some(text) = &viewer.confirmation { p #done role="status" { (inert(text)) } }
+                    main #content { (self.main) }
+                    footer {
+                        "wattchdog " (env!("CARGO_PKG_VERSION"))
+                        @if let Some(time) = self.time { " · as of " time { (time.strftime("%F %T UTC")) } }
+                        " · " a href="/runbooks" { "Runbooks" }
+                    }
+                }
+            }
+        };
+        page.into_string()
+    }
 }
 
 pub fn encoded(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
+pub(super) fn story_path(name: &str) -> String {
+    format!("/explain?name={}", encoded(name))
+}
+
 pub(super) fn link(name: &str) -> Markup {
-    html! { a href={ "/explain?name=" (encoded(name)) } { (inert(name)) } }
+    html! { a href=(story_path(name)) { (inert(name)) } }
 }
 
-pub(super) fn tone(exit: Exit) -> &'static str {
-    match exit {
-        Exit::Good => "good",
-        Exit::CouldNotTell => "unsure",
-        Exit::Bad | Exit::Unusable => "bad",
-    }
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tone {
+    Bad,
+    Unsure,
+    /// It is on its way, with nobody's help.
+    Busy,
+    Good,
+    /// Nothing is expected of it.
+    Off,
 }
 
-/// `path` ends where the cursor goes.
-pub(super) fn next(path: &str, cursor: Option<&String>) -> Markup {
-    html! { @if let Some(cursor) = cursor { p { a href={ (path) "after=" (encoded(cursor)) } rel="next" { "Next page" } } } }
-}
-
-/// A form that is folded away. The token is typed in, so no other site's page can send one for the user.
-pub(super) fn order(verb: &str, label: &str, meaning: &str, fields: &Markup) -> Markup {
-    html! {
-        details id=(verb.replace('/', "-")) {
-            summary { (label) }
-            form method="post" action={ "/orders/" (verb) } {
-                p { (inert(meaning)) }
-                (fields)
-                label { "Reason" input name="reason" required maxlength="1000"; }
-                label { "Your name" input name="by" autocomplete="username" maxlength="100"; }
-                label { "Token" input name="token" type="password" autocomplete="current-password" required; }
-                button { (label) }
-            }
+impl Tone {
+    pub fn of(exit: Exit) -> Self {
+        match exit {
+            Exit::Good => Self::Good,
+            Exit::CouldNotTell => Self::Unsure,
+            Exit::Bad | Exit::Unusable => Self::Bad,
         }
     }
+
+    pub fn class(self) -> &'static str {
+        match self {
+            Self::Bad => "bad",
+            Self::Unsure => "unsure",
+            Self::Busy => "busy",
+            Self::Good => "good",
+            Self::Off => "off",
+        }
+    }
+
+    pub fn badge(self, text: &str) -> Markup {
+        html! { span class={ "badge " (self.class()) } { (inert(text)) } }
+    }
 }
 
-/// `name` is `None` for the whole fleet.
-pub(super) fn arming(name: Option<&str>, is_disarmed: bool) -> Markup {
-    let (named, whom) = (
-        html! { @if let Some(name) = name { input type="hidden" name="name" value=(name); } },
-        name.unwrap_or("the whole fleet"),
-    );
-    let length = html! { (named) label { "For" input name="for" value="1h" required; } };
-    html! {
-        (order("disarm", "Disarm", &format!("Stops probes, restores and terminations of {whom} for a while."), &length))
-        @if is_disarmed { (order("arm", "Arm", &format!("Ends the stand-down of {whom}, and allows restores again."), &named)) }
-    }
+pub(super) fn moment(time: Timestamp) -> Markup {
+    html! { time datetime=(time) { (time.strftime("%-d %b %R UTC")) } }
+}
+
+/// A message as a sentence of its own.
+pub(super) fn sentence(text: &str) -> String {
+    let text = inert(text);
+    let end = if text.ends_with(['.', '!', '?', '…']) {
+        ""
+    } else {
+        "."
+    };
+    format!("{text}{end}")
 }

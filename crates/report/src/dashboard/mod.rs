@@ -1,18 +1,29 @@
-//! The service's pages, each over a view that the API serves as JSON.
+//! The console: the service's pages, each over a view that the API serves as JSON.
 
 mod energy;
+mod fleet;
+mod forms;
 mod frame;
+mod history;
 mod lists;
+mod needs;
 mod overview;
+mod plain;
+mod reports;
 mod story;
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
 pub use energy::Energy;
-pub use frame::{SCRIPT, encoded, failure};
-pub use lists::{fleet, gpus, servers};
-pub use overview::{GateFigures, Monitoring, Overview, Savings};
+pub use fleet::{FleetPage, GateFigures, GateView, MOST_MAP_NODES};
+pub use forms::{OrderForm, OrderKind};
+pub use frame::{Access, Page, SCRIPT, Viewer, encoded};
+pub use lists::{Found, ListChoice, PAGE_LENGTH, Sort, gpus, servers};
+pub use needs::{Need, Needs};
+pub use overview::{Monitoring, Overview, Savings, Spending};
+pub use plain::{failure, runbooks, sign_in};
+pub use reports::{Rendered, Repair, repairs};
 pub use story::Story;
 
 #[derive(Serialize, ToSchema)]

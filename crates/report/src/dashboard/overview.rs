@@ -1,4 +1,4 @@
-//! What needs a person now, and what all this costs and saves.
+//! The fleet at a glance: what needs a person, the map, and where the money goes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,49 +7,48 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Serialize;
 use utoipa::ToSchema;
-use wattchdog_control::Moment;
 use wattchdog_energy::money::Price;
-use wattchdog_energy::units::Watts;
-use wattchdog_runtime::alerts::{Alert, GateSummary};
+use wattchdog_energy::units::{Watts, percent};
+use wattchdog_runtime::alerts::Alert;
 use wattchdog_text::display::{count, figure, inert};
 use wattchdog_text::duration::show;
 
-use super::frame::{arming, encoded, link, order, page};
+use super::fleet::{GateFigures, GateView};
+use super::forms::{OrderForm, OrderKind, buttons};
+use super::frame::{Page, Viewer, encoded, link, moment};
+use super::lists::server_tone;
+use super::needs::Needs;
 use crate::between;
 use crate::orders::StandDownView;
-
-const MOST_ALERTS: usize = 50;
+use crate::status::Subject;
 
 #[derive(Serialize, ToSchema)]
 pub struct Overview {
     pub time: Timestamp,
+    pub needs: Needs,
     pub alerts: Vec<Alert>,
     pub stand_downs: Vec<StandDownView>,
     /// By state.
     pub servers: BTreeMap<String, u64>,
-    pub gates: Vec<GateFigures>,
+    #[serde(skip)]
+    pub subjects: Vec<Subject>,
+    #[schema(value_type = Vec<GateFigures>)]
+    pub gates: Vec<GateView>,
     pub monitoring: Monitoring,
     pub savings: Savings,
+    /// `None` without a recent run of `usage`.
+    pub usage: Option<Spending>,
     /// Notifications, by receiver.
     pub undelivered: BTreeMap<String, i64>,
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct GateFigures {
-    pub name: String,
-    pub enforce: bool,
-    pub running: bool,
-    pub tripped: bool,
-    /// The nodes that need a person, as `status` counts them.
-    pub troubled: u64,
-    pub counts: Vec<Count>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Count {
-    pub state: String,
-    pub phase: Option<String>,
-    pub nodes: u64,
+pub struct Spending {
+    pub counted: Timestamp,
+    /// The first lines of what `usage` prints.
+    pub headline: Vec<String>,
+    /// By state.
+    pub gpu_hours: Vec<(String, f64)>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -93,146 +92,120 @@ impl Savings {
     }
 }
 
-impl GateFigures {
-    pub fn new(now: Moment, gate: &GateSummary) -> Self {
-        let count = |((state, phase), nodes): (&(String, String), &u64)| Count {
-            state: state.clone(),
-            phase: Some(phase.clone()).filter(|phase| !phase.is_empty()),
-            nodes: *nodes,
-        };
-        let (running, tripped) = (gate.is_running(now), gate.trip.is_some());
-        Self {
-            name: gate.name.clone(),
-            enforce: gate.enforce,
-            running,
-            tripped,
-            troubled: gate.troubled,
-            counts: gate.counts.iter().map(count).collect(),
-        }
-    }
-
-    pub(super) fn path(&self) -> String {
-        format!(
-            "/fleet?gate={}&enforce={}&",
-            encoded(&self.name),
-            self.enforce
-        )
-    }
-
-    /// `chosen` is the state and the phase that are being listed.
-    pub(super) fn tiles(&self, chosen: [&str; 2]) -> Markup {
-        let outcome = html! {
-            input type="hidden" name="gate" value=(self.name);
-            label { "The failures were" select name="uphold" {
-                option value="false" { "the test's: pardon the cards" }
-                option value="true" { "real: condemn and terminate" }
-            } }
-        };
+impl Spending {
+    fn html(&self, now: Timestamp) -> Markup {
+        let total: f64 = self.gpu_hours.iter().map(|(_, hours)| hours).sum();
+        let states = || self.gpu_hours.iter().enumerate();
         html! {
-            h3 {
-                "The gate" @if self.name != "gate" { " " (inert(&self.name)) }
-                @if !self.enforce { span.soft { ", which only reports" } }
-                @if !self.running { span.bad { ", not running" } }
-            }
-            div.tiles {
-                @for Count { state, phase, nodes } in &self.counts {
-                    @let phase = phase.as_deref().unwrap_or_default();
-                    a href={ (self.path()) "state=" (state) "&phase=" (phase) } aria-current=[(chosen == [state, phase]).then_some("true")] {
-                        b { (figure(*nodes as f64, 1)) } (state.replace('_', " ")) @if !phase.is_empty() { ": " (phase) }
-                    }
+            @for line in self.headline.iter().take(1) { p { b { (inert(line)) } } }
+            div.shares { @for (place, (state, hours)) in states() { i class={ "state" (place) } title=(state) style={ "flex-grow:" (hours) } {} } }
+            p.legend {
+                @for (place, (state, hours)) in states() {
+                    a class={ "state" (place) } href="/usage" { b { (percent(hours / total)) } " " span { (state.replace('_', " ")) } }
                 }
             }
-            @if self.counts.is_empty() { p.soft { "It has no nodes yet." } }
-            @if self.tripped {
-                div.orders { (order("gate/reset", "Reset the breaker", "Nothing is condemned or terminated until it is reset.", &outcome)) }
+            @for line in self.headline.iter().skip(2).take(1) { p { (inert(line)) " " a href="/usage" { "See what to do" } "." } }
+            p.soft { "Counted " (between(self.counted, now)) " ago." }
+        }
+    }
+}
+
+/// Who made it, why and until when, with the order that ends it.
+pub(super) fn stand_down(viewer: &Viewer, hold: &StandDownView) -> Markup {
+    let named = Vec::from_iter(hold.subject.as_deref().map(|name| ("name", name)));
+    html! {
+        div.stand-down id=(encoded(&format!("stand-down {}", hold.since))) {
+            p {
+                b { (hold.subject.as_deref().map_or(html! { "The whole fleet" }, link)) }
+                " is disarmed until " (moment(hold.until)) " (" (hold.left()) " left), by " (inert(&hold.by)) ". "
+                @match &hold.reason { Some(reason) => { "Reason: " (inert(reason)) }, None => "No reason was given." }
             }
+            (buttons(viewer, &[OrderForm::new(OrderKind::Arm, &named)]))
         }
     }
 }
 
 impl Overview {
-    fn costs(&self) -> Markup {
-        let (
-            Monitoring {
-                watts,
-                priced_servers,
-            },
-            savings,
-        ) = (&self.monitoring, &self.savings);
+    fn money(&self) -> Markup {
+        let Monitoring {
+            watts,
+            priced_servers,
+        } = &self.monitoring;
+        let savings = &self.savings;
+        let price = |amount| Price {
+            amount,
+            currency: savings.currency,
+        };
         html! {
-            h3 { "What it costs and saves" }
-            div.tiles {
-                a href="/energy" { b { (watts.map_or("unknown".into(), |watts| Watts(watts).to_string())) } "drawn by our probes" }
-                a href="/gpus" { b { (figure(savings.condemned_gpus as f64, 1)) } "GPUs condemned" }
-                div { b { (figure(savings.hours, 2)) " h" } "of tests saved" }
-                @if let Some(money) = savings.money { div { b { (Price { amount: money, currency: savings.currency }) } "saved" } }
-            }
-            p.soft {
-                @if watts.is_some() { "The watts are measured, on " (count(*priced_servers as u64, "server")) " with a price. " }
-                @else { "No probe has a measured price yet; that takes a [power] source and a server's cards. " }
-                "The ledger has refused " (count(savings.returners, "node")) " before any test. We assume that each would have been tested for "
-                (show(Duration::from_secs_f64(savings.test_s))) " and failed"
-                @if let Some(price) = savings.price_per_hour { ", at " (Price { amount: price, currency: savings.currency }) " an hour" }
-                ". Boots are paid either way, and work that a bad card would have spoiled is not counted."
+            section #money .panel {
+                h3 { a href="/usage" { "Where the money goes" } }
+                @match &self.usage {
+                    Some(usage) => (usage.html(self.time)),
+                    None => p.soft { "No recent count of GPU-hours. That takes each GPU's telemetry in the config's [power]." },
+                }
+                div.tiles {
+                    a href="/energy" { b { (watts.map_or("unknown".into(), |watts| Watts(watts).to_string())) } "drawn by our probes" }
+                    a href="/gpus" { b { (figure(savings.condemned_gpus as f64, 1)) } @if savings.condemned_gpus == 1 { "GPU" } @else { "GPUs" } " condemned" }
+                    div {
+                        b { @match savings.money { Some(money) => (price(money)), None => { (figure(savings.hours, 2)) " h" } } }
+                        "of tests saved (estimate)"
+                    }
+                }
+                p.soft {
+                    @if watts.is_some() { "The watts are measured on " (count(*priced_servers as u64, "server")) ". " }
+                    @else { "To measure the probes, give [power] and each server's cards. " }
+                    "The ledger refused " (count(savings.returners, "node")) " before any test. We assume that each would have failed a test of "
+                    (show(Duration::from_secs_f64(savings.test_s)))
+                    @if let Some(amount) = savings.price_per_hour { ", at " (price(amount)) " an hour" } "."
+                }
             }
         }
     }
 
-    pub fn html(&self) -> String {
-        let troubled = || {
-            self.gates
-                .iter()
-                .filter(|gate| gate.running && gate.troubled > 0)
-        };
-        // A node that gives no verdict raises its alert only after some minutes.
-        let title = match self.alerts.len().max(troubled().count()) {
-            0 => "Nothing needs a person.".to_owned(),
-            1 => "1 thing needs a person.".to_owned(),
-            many => format!("{many} things need a person."),
-        };
-        let is_gate = |name: &String| self.gates.iter().any(|gate| gate.name == *name);
-        let name_in = |subject: &'_ str| {
-            let node = self
-                .gates
-                .iter()
-                .find_map(|gate| subject.strip_prefix(&gate.name)?.strip_prefix('/'));
-            node.unwrap_or(subject).to_owned()
-        };
+    fn servers(&self) -> Markup {
+        let mut counts = BTreeMap::<_, u64>::new();
+        for server in &self.subjects {
+            *counts
+                .entry((server_tone(server), server.state))
+                .or_default() += 1;
+        }
+        html! {
+            section #servers .panel {
+                h3 { a href="/servers" { "Servers" } }
+                p.legend {
+                    @for ((tone, state), servers) in &counts { a class=(tone.class()) href={ "/servers?state=" (state) } { b { (figure(*servers as f64, 1)) } " " span { (state) } } }
+                }
+                div.shares { @for ((tone, state), servers) in &counts { i class=(tone.class()) title=(state) style={ "flex-grow:" (servers) } {} } }
+            }
+        }
+    }
+
+    pub fn page(&self, viewer: &Viewer) -> Page {
+        let (tone, title) = self.needs.headline();
+        let mut forms = vec![OrderForm::new(OrderKind::Disarm, &[])];
+        if self.stand_downs.len() > 1 {
+            forms.push(OrderForm::new(OrderKind::Arm, &[("all", "true")]));
+        }
         let main = html! {
-            h2 { (title) }
-            ul.rows {
-                @for Alert { name, subject, severity, summary, since, .. } in self.alerts.iter().take(MOST_ALERTS) {
-                    li {
-                        span { @if subject.is_empty() { "The fleet" } @else if is_gate(subject) { a href="/fleet" { (inert(subject)) } } @else { (link(&name_in(subject))) } }
-                        span { b class=(if severity == "critical" { "bad" } else { "unsure" }) { (name) } }
-                        span { (inert(summary)) " " time { "for " (between(*since, self.time)) } }
+            h2 class={ "headline " (tone.class()) } { (title) "." }
+            div #columns {
+                div {
+                    @for (receiver, waiting) in &self.undelivered { p.caveat { (inert(receiver)) " has yet to take " (count(*waiting as u64, "notification")) "." } }
+                    (self.needs.html(viewer, self.time))
+                    section #stand-downs .panel {
+                        h3 { "Stand-downs" }
+                        @if self.stand_downs.is_empty() { p.soft { "Nothing is disarmed." } }
+                        @for hold in &self.stand_downs { (stand_down(viewer, hold)) }
+                        (buttons(viewer, &forms))
                     }
                 }
-            }
-            @for gate in troubled() {
-                p { a href=(gate.path()) { (count(gate.troubled, "node")) " of the gate" @if gate.name != "gate" { " " (inert(&gate.name)) } } @if gate.troubled == 1 { " needs" } @else { " need" } " a look." }
-            }
-            @if self.alerts.len() > MOST_ALERTS { p.soft { "The API has " (self.alerts.len() - MOST_ALERTS) " more." } }
-            @for (receiver, waiting) in &self.undelivered { p.caveat { (inert(receiver)) " has yet to take " (count(*waiting as u64, "notification")) "." } }
-            h3 { "Stand-downs" }
-            @if self.stand_downs.is_empty() { p.soft { "Nothing is disarmed." } }
-            ul.rows {
-                @for hold in &self.stand_downs {
-                    li {
-                        span { (hold.subject.as_deref().map_or(html! { "The whole fleet" }, link)) }
-                        span.unsure { (between(self.time, hold.until)) " left" }
-                        span { "by " (inert(&hold.by)) @if let Some(reason) = &hold.reason { ": " (inert(reason)) } }
-                    }
+                div {
+                    @for gate in &self.gates { (gate.html()) }
+                    @if !self.subjects.is_empty() { (self.servers()) }
+                    (self.money())
                 }
             }
-            div.orders { (arming(None, self.stand_downs.iter().any(|hold| hold.subject.is_none()))) }
-            @if !self.servers.is_empty() {
-                h3 { "Servers" }
-                div.tiles { @for (state, servers) in &self.servers { a href="/servers" { b { (figure(*servers as f64, 1)) } (state) } } }
-            }
-            @for gate in &self.gates { (gate.tiles(["", ""])) }
-            (self.costs())
         };
-        page(title.trim_end_matches('.'), "/", Some(self.time), &main)
+        Page::live(&title, self.time, main)
     }
 }

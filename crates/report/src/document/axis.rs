@@ -10,6 +10,16 @@ use wattchdog_text::stamp;
 pub struct Axis {
     pub range: Range<f64>,
     pub ticks: Vec<(f64, String)>,
+    scale: Scale,
+}
+
+/// How a value between the ticks is written.
+enum Scale {
+    /// With the text before it and after it.
+    Number(String, String),
+    Elapsed,
+    /// From this time in microseconds.
+    Clock(i64, TimeZone),
 }
 
 const DAY: f64 = 86_400.0;
@@ -77,9 +87,12 @@ impl Axis {
         };
         let step = round_step(highest / 6.0);
         let end = (highest / step - 1e-9).ceil() * step;
+        let pattern = label("\0".into());
+        let (before, after) = pattern.split_once('\0').unwrap_or_default();
         Self {
             range: 0.0..end,
             ticks: ticks(0.0, step, end, |value| label(plain(value))),
+            scale: Scale::Number(before.into(), after.into()),
         }
     }
 
@@ -98,6 +111,7 @@ impl Axis {
         Self {
             range: 0.0..length.0,
             ticks: ticks(0.0, step, length.0, label),
+            scale: Scale::Elapsed,
         }
     }
 
@@ -117,9 +131,28 @@ impl Axis {
             };
             stamp::show(time, zone, format)
         };
+        let mut ticks = ticks((-local).rem_euclid(step), step, length, label);
+        // An axis that crosses no midnight has its date on its first tick.
+        if ticks.iter().all(|(_, label)| label.contains(':'))
+            && let Some((place, label)) = ticks.first_mut()
+        {
+            let date = stamp::show(span.start + (*place * 1e6) as i64, zone, "%-d %b");
+            *label = format!("{date} {label}");
+        }
         Self {
             range: 0.0..length,
-            ticks: ticks((-local).rem_euclid(step), step, length, label),
+            ticks,
+            scale: Scale::Clock(span.start, zone.clone()),
+        }
+    }
+
+    pub fn in_words(&self, value: f64) -> String {
+        match &self.scale {
+            Scale::Number(before, after) => format!("{before}{}{after}", plain(value)),
+            Scale::Elapsed => Seconds(value).to_string(),
+            Scale::Clock(start, zone) => {
+                stamp::show(start + (value * 1e6) as i64, zone, "%-d %b %T")
+            }
         }
     }
 
@@ -153,5 +186,9 @@ mod tests {
             labels(Axis::clock(&span, &TimeZone::UTC)),
             "23:00|2 Mar|01:00|02:00"
         );
+        let before_midnight = Axis::clock(&(evening..evening + 3_000_000_000), &TimeZone::UTC);
+        assert_eq!(before_midnight.in_words(60.0), "1 Mar 22:04:20");
+        assert!(labels(before_midnight).starts_with("1 Mar 22:10|22:20"));
+        assert_eq!(Axis::watts(1012.0).in_words(12.5), "12.5 W");
     }
 }

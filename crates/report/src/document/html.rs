@@ -7,25 +7,29 @@ use super::{Block, Document, Table, states, svg};
 
 impl Document {
     pub fn html(&self) -> String {
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                    title { (inert(&self.title)) }
-                    style { (PreEscaped(super::STYLE)) }
-                }
-                body {
-                    header { h1 { (inert(&self.title)) } }
-                    main { (blocks(&self.blocks)) }
-                    footer { "wattchdog " (env!("CARGO_PKG_VERSION")) }
-                }
-            }
-        };
-        page.into_string()
+        standalone(&self.title, &blocks(&self.blocks))
     }
+}
+
+pub(crate) fn standalone(title: &str, body: &Markup) -> String {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (inert(title)) }
+                style { (PreEscaped(super::STYLE)) }
+            }
+            body {
+                header { h1 { (inert(title)) } }
+                main { (body) }
+                footer { "wattchdog " (env!("CARGO_PKG_VERSION")) }
+            }
+        }
+    };
+    page.into_string()
 }
 
 pub(crate) fn blocks(all: &[Block]) -> Markup {

@@ -9,7 +9,7 @@ mod svg;
 mod text;
 
 pub use axis::Axis;
-pub(crate) use html::blocks;
+pub(crate) use html::{blocks, standalone};
 
 pub(crate) const STYLE: &str = include_str!("page.css");
 

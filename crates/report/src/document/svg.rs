@@ -9,6 +9,7 @@ use super::{Axis, Chart, HeatMap, Mark, Series, Style};
 
 const SIDE: f64 = 1000.0;
 const SHADES: usize = 8;
+const STRIPS: usize = 96;
 const HUES: [&str; 8] = [
     "main", "second", "hue3", "hue4", "hue5", "hue6", "hue7", "hue8",
 ];
@@ -52,6 +53,39 @@ fn path(series: &Series, chart: &Chart) -> String {
     path
 }
 
+/// For each strip of the plot, what is shown under the pointer: each series' highest point there.
+fn readings(chart: &Chart) -> Vec<Option<String>> {
+    let mut strips = vec![None; STRIPS];
+    for series in chart
+        .series
+        .iter()
+        .filter(|series| series.style != Style::Reference)
+    {
+        let mut highest = [None; STRIPS];
+        for (x, y) in &series.points {
+            let strip =
+                &mut highest[((chart.x.share(*x) * STRIPS as f64) as usize).min(STRIPS - 1)];
+            if let Some(y) = *y
+                && strip.is_none_or(|(_, known)| y > known)
+            {
+                *strip = Some((*x, y));
+            }
+        }
+        for (text, point) in strips.iter_mut().zip(highest) {
+            if let Some((x, y)) = point {
+                let text = text.get_or_insert_with(|| chart.x.in_words(x));
+                let _ = write!(
+                    text,
+                    "\n{}: {}",
+                    inert(&series.name),
+                    inert(&chart.y.in_words(y))
+                );
+            }
+        }
+    }
+    strips
+}
+
 pub fn chart(chart: &Chart) -> Markup {
     let across =
         |tick: &(f64, String)| format!("M0 {:.0}H{SIDE}", (1.0 - chart.y.share(tick.0)) * SIDE);
@@ -72,6 +106,7 @@ pub fn chart(chart: &Chart) -> Markup {
                         path.grid d=(String::from_iter(chart.y.ticks.iter().map(across))) {}
                         @for series in &chart.series { path class=(class(series.style)) d=(path(series, chart)) {} }
                     }
+                    div.values aria-hidden="true" { @for text in readings(chart) { i data-value=[text] {} } }
                     @for Mark { x, y, label } in &chart.marks {
                         @let (left, is_far) = (offset("left", chart.x.share(*x)), chart.x.share(*x) > 0.7);
                         @match y {

@@ -8,16 +8,19 @@ use axum::http::header::{self, HeaderName};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use headers::authorization::{Basic, Bearer};
 use headers::{Authorization, HeaderMapExt};
 use sha2::{Digest, Sha256};
 use wattchdog_adapters::secrets;
+use wattchdog_report::dashboard::encoded;
 
 use super::{DashboardOptions, Shared};
 use crate::error::ApiError;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
+/// These have nothing of the fleet.
+const PUBLIC: [&str; 3] = ["/sign-in", "/runbooks", "/live.js"];
 const HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
@@ -41,6 +44,10 @@ impl Token {
 
     pub fn read(file: &std::path::Path) -> Result<Self, String> {
         wattchdog_adapters::agent::read_token(file).map(|token| Self::new(&token))
+    }
+
+    pub(super) fn cookie_key(&self) -> cookie::Key {
+        cookie::Key::derive_from(&self.0)
     }
 
     pub(crate) fn is(&self, given: &str) -> bool {
@@ -91,6 +98,12 @@ fn is_from_elsewhere(headers: &HeaderMap) -> bool {
     }
 }
 
+/// Every browser says where a form was sent from.
+pub(super) fn is_from_our_page(headers: &HeaderMap) -> bool {
+    let has_said = headers.contains_key("sec-fetch-site") || headers.contains_key("origin");
+    has_said && !is_from_elsewhere(headers)
+}
+
 fn objection(site: &Shared, request: &Request) -> Option<Response> {
     let headers = request.headers();
     let DashboardOptions {
@@ -104,12 +117,27 @@ fn objection(site: &Shared, request: &Request) -> Option<Response> {
             ApiError::Forbidden("another site's page cannot give orders".into()).into_response()
         });
     }
+    if PUBLIC.contains(&request.uri().path()) {
+        return None;
+    }
     let given = bearer(headers).or_else(|| password(headers));
     // `Host` is the caller's word, and a proxy in front of us may say localhost for anyone.
     let is_open = token.is_none() || is_open_to_read;
     match token {
         _ if is_open && site.is_loopback && is_called_loopback(headers) => None,
         Some(token) if given.is_some_and(|given| token.is(&given)) => None,
+        Some(_) if site.signed_in(headers).is_some() => None,
+        Some(_) if text(headers, "accept").is_some_and(|kinds| kinds.contains("text/html")) => {
+            let back = request
+                .uri()
+                .path_and_query()
+                .map_or("/", |path| path.as_str());
+            Some(Redirect::to(&format!("/sign-in?back={}", encoded(back))).into_response())
+        }
+        // A browser would answer the challenge below with a dialogue, in the middle of a page's refresh.
+        Some(_) if headers.contains_key("x-refresh") => {
+            Some(ApiError::Unauthorized("you are signed out".into()).into_response())
+        }
         Some(_) => {
             let ask = [(
                 header::WWW_AUTHENTICATE,

@@ -3,25 +3,32 @@
 mod guard;
 mod metrics;
 mod openapi;
+mod order_routes;
 mod orders;
+mod pages;
+mod query;
+mod reports;
+mod session;
 mod views;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::response::{Html, IntoResponse, Response};
-use axum::routing::{MethodRouter, get};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router, middleware};
+use jiff::Timestamp;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use wattchdog_adapters::host;
 use wattchdog_control::orders::DEFAULT_LONGEST_STAND_DOWN;
 use wattchdog_energy::money::Price;
-use wattchdog_report::dashboard::{self, SCRIPT};
+use wattchdog_health::Profile;
+use wattchdog_report::dashboard::{self, Rendered, Repair, SCRIPT, Viewer};
 use wattchdog_runtime::alerts::{Alert, Severity, WATCHER_DIED};
 use wattchdog_runtime::vitals::Vitals;
 use wattchdog_store::SqlStore;
@@ -30,6 +37,9 @@ use crate::Listener;
 use crate::error::ApiError;
 pub use guard::Token;
 pub(crate) use guard::bearer;
+use order_routes::{OrderRoutes, SentForms};
+use query::FromQuery;
+use reports::{Kept, Reply};
 
 const BODY_LIMIT: usize = 16 << 10;
 
@@ -43,6 +53,8 @@ pub struct DashboardOptions {
     /// For the ledger's savings: how long a node's tests take, and what it costs.
     pub test_time: Duration,
     pub price_per_hour: Option<Price>,
+    /// For their prices.
+    pub profiles: BTreeMap<String, Profile>,
 }
 
 impl Default for DashboardOptions {
@@ -54,6 +66,7 @@ impl Default for DashboardOptions {
             max_disarm: DEFAULT_LONGEST_STAND_DOWN,
             test_time,
             price_per_hour: None,
+            profiles: BTreeMap::new(),
         }
     }
 }
@@ -63,6 +76,9 @@ struct Site {
     settings: Arc<RwLock<DashboardOptions>>,
     is_loopback: bool,
     vitals: Vitals,
+    sent_forms: SentForms,
+    kept_reliability: Kept<Rendered>,
+    kept_repairs: Kept<(Timestamp, Vec<Repair>)>,
 }
 
 type Shared = Arc<Site>;
@@ -99,50 +115,117 @@ impl Site {
     }
 }
 
-fn as_page(error: ApiError) -> Response {
-    (error.status(), Html(dashboard::failure(&error.message()))).into_response()
+impl Site {
+    fn failure_page(&self, headers: &HeaderMap, uri: &Uri, error: &ApiError) -> Response {
+        let title = if error.status() == StatusCode::NOT_FOUND {
+            "Not found"
+        } else {
+            "That did not work"
+        };
+        let page = dashboard::failure(title, &error.message());
+        (
+            error.status(),
+            self.show(headers, &self.viewer(headers, uri), &page),
+        )
+            .into_response()
+    }
 }
 
-/// A route that reads. `view` gives the reply, and `refuse` shows why it could not.
-fn read<Ask: DeserializeOwned + Send + 'static, Reply, Later>(
-    view: fn(Shared, Ask) -> Later,
-    show: fn(Reply) -> Response,
-    refuse: fn(ApiError) -> Response,
-) -> MethodRouter<Shared>
+fn page<Ask: FromQuery, Later>(view: fn(Shared, Viewer, Ask) -> Later) -> MethodRouter<Shared>
 where
-    Reply: 'static,
     Later: Future<Output = Result<Reply, ApiError>> + Send + 'static,
 {
     get(
-        move |State(site): State<Shared>, ask: Result<Query<Ask>, QueryRejection>| async move {
-            match ask {
-                Ok(Query(ask)) => view(site, ask).await.map_or_else(refuse, show),
-                Err(error) => refuse(ApiError::BadRequest(error.body_text())),
+        async move |State(site): State<Shared>, headers: HeaderMap, uri: Uri| {
+            let viewer = site.viewer(&headers, &uri);
+            let reply = async { view(site.clone(), viewer.clone(), Ask::from_uri(&uri)?).await };
+            match reply.await {
+                Ok(Reply::Page(page)) => site.show(&headers, &viewer, &page),
+                Ok(Reply::Other(response)) => response,
+                Err(error) => site.failure_page(&headers, &uri, &error),
             }
         },
     )
 }
 
-fn page<Ask: DeserializeOwned + Send + 'static, Later>(
+fn api<Ask: FromQuery, Body: Serialize + 'static, Later>(
     view: fn(Shared, Ask) -> Later,
 ) -> MethodRouter<Shared>
 where
-    Later: Future<Output = Result<String, ApiError>> + Send + 'static,
+    Later: Future<Output = Result<Body, ApiError>> + Send + 'static,
 {
-    read(view, |page| Html(page).into_response(), as_page)
+    get(async move |State(site): State<Shared>, uri: Uri| {
+        view(site, Ask::from_uri(&uri)?).await.map(Json)
+    })
 }
 
-fn api<Ask: DeserializeOwned + Send + 'static, Reply: Serialize + 'static, Later>(
-    view: fn(Shared, Ask) -> Later,
-) -> MethodRouter<Shared>
-where
-    Later: Future<Output = Result<Reply, ApiError>> + Send + 'static,
-{
-    read(
-        view,
-        |reply| Json(reply).into_response(),
-        IntoResponse::into_response,
-    )
+fn refuse(site: &Site, headers: &HeaderMap, uri: &Uri, error: ApiError) -> Response {
+    if uri.path().starts_with("/api/") {
+        error.into_response()
+    } else {
+        site.failure_page(headers, uri, &error)
+    }
+}
+
+fn routes() -> Router<Shared> {
+    Router::new()
+        .route("/", page(pages::overview))
+        .route("/servers", page(pages::servers))
+        .route("/fleet", page(pages::fleet))
+        .route("/gpus", page(pages::gpus))
+        .route("/energy", page(pages::energy))
+        .route("/explain", page(pages::story))
+        .route("/search", page(pages::search))
+        .route("/usage", page(reports::usage_page))
+        .route("/reliability", page(reports::reliability_page))
+        .route("/repairs", page(reports::repairs_page))
+        .route("/claim", page(reports::claim_page))
+        .route(
+            "/runbooks",
+            page(|_, _, ()| async { Ok(Reply::Page(dashboard::runbooks())) }),
+        )
+        .route(
+            "/sign-in",
+            get(session::sign_in_page).post(session::sign_in),
+        )
+        .route("/sign-out", post(session::sign_out))
+        .route(
+            "/live.js",
+            get(async || ([(CONTENT_TYPE, "text/javascript")], SCRIPT)),
+        )
+        .route("/metrics", get(metrics::metrics))
+        .route(
+            "/api/v1/openapi.json",
+            get(async || Json(openapi::document())),
+        )
+        .route("/api/v1/overview", api(views::overview))
+        .route("/api/v1/servers", api(views::servers))
+        .route("/api/v1/nodes", api(views::nodes))
+        .route("/api/v1/gpus", api(views::gpus))
+        .route("/api/v1/energy", api(views::energy))
+        .route("/api/v1/events", api(views::events))
+        .route("/api/v1/explain", api(views::explain))
+        .route("/api/v1/search", api(views::search))
+        .route("/api/v1/usage", api(reports::usage))
+        .route("/api/v1/reliability", api(reports::reliability))
+        .route("/api/v1/repairs", api(reports::repairs))
+        .route("/api/v1/claim", api(reports::claim))
+        .merge(OrderRoutes::all().router)
+        .fallback(
+            async |State(site): State<Shared>, headers: HeaderMap, uri: Uri| {
+                refuse(
+                    &site,
+                    &headers,
+                    &uri,
+                    ApiError::NotFound("there is nothing at this address".into()),
+                )
+            },
+        )
+        .method_not_allowed_fallback(
+            async |State(site): State<Shared>, headers: HeaderMap, uri: Uri| {
+                refuse(&site, &headers, &uri, ApiError::MethodNotAllowed)
+            },
+        )
 }
 
 pub async fn serve(
@@ -156,54 +239,11 @@ pub async fn serve(
         settings,
         is_loopback: listener.is_loopback(),
         vitals,
+        sent_forms: SentForms::default(),
+        kept_reliability: Kept::default(),
+        kept_repairs: Kept::default(),
     });
-    let file =
-        |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
-    let routes = Router::new()
-        .route(
-            "/",
-            page(|site, ask| async { Ok(views::overview(site, ask).await?.html()) }),
-        )
-        .route(
-            "/servers",
-            page(|site, ask| async {
-                Ok(dashboard::servers(
-                    host::now().wall,
-                    &views::servers(site, ask).await?,
-                ))
-            }),
-        )
-        .route("/fleet", page(views::fleet))
-        .route(
-            "/gpus",
-            page(|site, ask| async {
-                Ok(dashboard::gpus(
-                    host::now().wall,
-                    &views::gpus(site, ask).await?,
-                ))
-            }),
-        )
-        .route(
-            "/energy",
-            page(|site, ask| async { Ok(views::energy(site, ask).await?.html()) }),
-        )
-        .route("/explain", page(views::story))
-        .route("/live.js", file("text/javascript", SCRIPT))
-        .route("/metrics", get(metrics::metrics))
-        .route(
-            "/api/v1/openapi.json",
-            get(async || Json(openapi::document())),
-        )
-        .route("/api/v1/overview", api(views::overview))
-        .route("/api/v1/servers", api(views::servers))
-        .route("/api/v1/nodes", api(views::nodes))
-        .route("/api/v1/gpus", api(views::gpus))
-        .route("/api/v1/energy", api(views::energy))
-        .route("/api/v1/events", api(views::events))
-        .route("/api/v1/explain", api(views::explain))
-        .merge(orders::routes())
-        .fallback(async || ApiError::NotFound("there is no such route".into()))
-        .method_not_allowed_fallback(async || ApiError::MethodNotAllowed)
+    let routes = routes()
         .layer(middleware::from_fn_with_state(site.clone(), guard::guard))
         .merge(crate::health::routes(&site.vitals))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))

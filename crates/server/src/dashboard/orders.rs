@@ -1,99 +1,92 @@
-//! The orders, as JSON and as forms. Each needs the token and a reason, and none carries a command.
+//! What each order takes, and what it does. None carries a command.
 //!
 //! An unknown field is refused: with its name in the wrong field, an order would be one for the whole fleet.
 
-use std::time::Duration;
-
-use axum::extract::State;
-use axum::extract::rejection::{FormRejection, JsonRejection};
-use axum::http::HeaderMap;
-use axum::response::{IntoResponse, Redirect, Response};
-use axum::routing::post;
-use axum::{Form, Json, Router};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use wattchdog_adapters::secrets::quote;
 use wattchdog_app::orders::Operator;
 use wattchdog_app::orders::stand_downs::{self, NO_SUCH_NAME, UnknownName};
-use wattchdog_app::values::Name;
+use wattchdog_app::values::{Name, Time};
 use wattchdog_control::gate::Verb;
 use wattchdog_health::Id;
-use wattchdog_report::dashboard::encoded;
+use wattchdog_report::dashboard::OrderKind;
 use wattchdog_report::gate::Reception;
 use wattchdog_runtime::store::Scope;
+use wattchdog_text::display::count;
 use wattchdog_text::duration::show;
 
-use super::guard::bearer;
-use super::{Shared, Site, as_page};
-use crate::error::{ApiError, ErrorBody};
-
-/// Less than any request is allowed, so that the answer to an order is ours.
-const TIME_LIMIT: Duration = Duration::from_secs(28);
+use super::Site;
+use crate::error::ApiError;
 
 type Result<T> = std::result::Result<T, ApiError>;
-type JsonBody<T> = std::result::Result<Json<T>, JsonRejection>;
 
-/// What every order has.
-struct Signature<'a> {
-    reason: &'a str,
-    by: &'a str,
-    token: Option<&'a str>,
-    /// The name whose page a form leads to.
-    about: Option<&'a str>,
-}
-
-trait Order: Send + Sync + 'static {
-    fn signature(&self) -> Signature<'_>;
-
+pub(super) trait Order: DeserializeOwned + ToSchema + Send + Sync + 'static {
     /// Says what was done.
     fn give(
         &self,
+        kind: OrderKind,
         site: &Site,
         operator: Operator<'_>,
     ) -> impl Future<Output = Result<String>> + Send;
+}
 
-    fn explain_failure(error: ApiError) -> ApiError {
-        error
+/// Every order has a reason, and may say who gives it.
+pub(super) trait Signed {
+    fn reason(&self) -> &str;
+    fn by(&self) -> &str;
+}
+
+/// Adds those two fields. `#[serde(flatten)]` would let unknown fields through.
+macro_rules! order {
+    (struct $name:ident { $($fields:tt)* }) => {
+        #[derive(Deserialize, ToSchema)]
+        #[serde(deny_unknown_fields)]
+        pub(super) struct $name {
+            $($fields)*
+            #[serde(default)]
+            #[schema(required, min_length = 1, max_length = 1000)]
+            reason: String,
+            #[serde(default)]
+            by: String,
+        }
+
+        impl Signed for $name {
+            fn reason(&self) -> &str {
+                &self.reason
+            }
+
+            fn by(&self) -> &str {
+                &self.by
+            }
+        }
+    };
+}
+
+fn wrong(why: &str) -> ApiError {
+    ApiError::BadRequest(quote(why))
+}
+
+fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(field: &str, text: &str) -> Result<T> {
+    text.trim()
+        .parse()
+        .map_err(|why| wrong(&format!("{field}: {why}")))
+}
+
+order! {
+    struct Disarm {
+        name: Option<String>,
+        #[serde(rename = "for")]
+        #[schema(examples("1h"))]
+        length: Option<String>,
     }
-}
-
-#[derive(Serialize, ToSchema)]
-pub(super) struct Done {
-    message: String,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Disarm {
-    name: Option<String>,
-    #[serde(rename = "for")]
-    #[schema(examples("1h"))]
-    length: Option<String>,
-    #[serde(default)]
-    #[schema(required, min_length = 1, max_length = 1000)]
-    reason: String,
-    #[serde(default)]
-    by: String,
-    /// A form's. JSON has it as a bearer token.
-    #[schema(ignore)]
-    token: Option<String>,
 }
 
 impl Order for Disarm {
-    fn signature(&self) -> Signature<'_> {
-        Signature {
-            reason: &self.reason,
-            by: &self.by,
-            token: self.token.as_deref(),
-            about: self.name.as_deref(),
-        }
-    }
-
-    async fn give(&self, site: &Site, operator: Operator<'_>) -> Result<String> {
-        let longest = site.settings().max_disarm;
-        let length = stand_downs::length(self.length.as_deref(), longest)
-            .map_err(|error| wrong(error.message()))?;
+    async fn give(&self, _: OrderKind, site: &Site, operator: Operator<'_>) -> Result<String> {
+        let length = stand_downs::length(self.length.as_deref(), site.settings().max_disarm)
+            .map_err(ApiError::of_mistake)?;
         let stand_down = operator
             .disarm(self.name.clone(), length, UnknownName::Refuse)
             .await?;
@@ -103,41 +96,26 @@ impl Order for Disarm {
         parts.extend(view.warnings);
         Ok(parts.join("; "))
     }
-
-    /// Whatever goes wrong with a `disarm`, its answer says that nothing was stopped.
-    fn explain_failure(error: ApiError) -> ApiError {
-        ApiError::NotDisarmed(Box::new(error))
-    }
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Arm {
-    name: Option<String>,
-    #[serde(default)]
-    #[schema(required, min_length = 1, max_length = 1000)]
-    reason: String,
-    #[serde(default)]
-    by: String,
-    /// A form's. JSON has it as a bearer token.
-    #[schema(ignore)]
-    token: Option<String>,
+order! {
+    struct Arm {
+        name: Option<String>,
+        /// Without a name: also lift the stand-downs that name a server or a node.
+        #[serde(default)]
+        all: bool,
+    }
 }
 
 impl Order for Arm {
-    fn signature(&self) -> Signature<'_> {
-        Signature {
-            reason: &self.reason,
-            by: &self.by,
-            token: self.token.as_deref(),
-            about: self.name.as_deref(),
-        }
-    }
-
-    async fn give(&self, _: &Site, operator: Operator<'_>) -> Result<String> {
-        let view = operator
-            .arm(self.name.as_deref().map_or(Scope::Fleet, Scope::Subject))
-            .await?;
+    async fn give(&self, _: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
+        let scope = match (self.name.as_deref(), self.all) {
+            (Some(_), true) => return Err(wrong("give name or all, and not both")),
+            (Some(name), false) => Scope::Subject(name),
+            (None, true) => Scope::Everything,
+            (None, false) => Scope::Fleet,
+        };
+        let view = operator.arm(scope).await?;
         if view.error.is_some() {
             return Err(ApiError::NotFound(NO_SUCH_NAME.into()));
         }
@@ -146,283 +124,175 @@ impl Order for Arm {
         let state = if is_armed {
             "is armed"
         } else {
-            "stays disarmed with the fleet"
+            "stays disarmed by another stand-down"
         };
         Ok(format!(
-            "{whom} {state}; stand-downs lifted: {}",
-            view.lifted.len()
+            "{whom} {state}; {} lifted",
+            count(view.lifted.len() as u64, "stand-down")
         ))
     }
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Pardon {
-    #[serde(default)]
-    #[schema(required)]
-    id: String,
-    #[serde(default)]
-    #[schema(required, min_length = 1, max_length = 1000)]
-    reason: String,
-    #[serde(default)]
-    by: String,
-    /// A form's. JSON has it as a bearer token.
-    #[schema(ignore)]
-    token: Option<String>,
+order! {
+    struct Restore {
+        name: String,
+    }
+}
+
+impl Order for Restore {
+    async fn give(&self, _: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
+        operator.begin_restore(&self.name).await?;
+        Ok(format!(
+            "the restore of {} has begun; its history will have the result",
+            self.name
+        ))
+    }
+}
+
+order! {
+    struct Forget {
+        name: String,
+    }
+}
+
+impl Order for Forget {
+    async fn give(&self, _: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
+        operator.forget(&self.name).await?;
+        Ok(format!("{} is forgotten", self.name))
+    }
+}
+
+order! {
+    struct Pardon {
+        #[serde(default)]
+        #[schema(required)]
+        id: String,
+    }
+}
+
+fn in_words(id: &Id) -> String {
+    match id {
+        Id::Serial(_) => format!("every GPU with the serial {id}"),
+        Id::Uuid(_) => id.to_string(),
+    }
 }
 
 impl Order for Pardon {
-    fn signature(&self) -> Signature<'_> {
-        Signature {
-            reason: &self.reason,
-            by: &self.by,
-            token: self.token.as_deref(),
-            about: Some(&self.id),
-        }
-    }
-
-    async fn give(&self, _: &Site, operator: Operator<'_>) -> Result<String> {
-        let id: Id = self.id.parse().map_err(|why| wrong(&format!("id {why}")))?;
+    async fn give(&self, _: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
+        let id = parse("id", &self.id)?;
         operator.pardon(&id).await?;
-        Ok(format!("{id} is pardoned"))
+        Ok(format!("{} is pardoned", in_words(&id)))
     }
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct ResetBreaker {
-    gate: Option<String>,
-    #[serde(default)]
-    uphold: bool,
-    #[serde(default)]
-    #[schema(required, min_length = 1, max_length = 1000)]
-    reason: String,
-    #[serde(default)]
-    by: String,
-    /// A form's. JSON has it as a bearer token.
-    #[schema(ignore)]
-    token: Option<String>,
+order! {
+    struct Condemn {
+        id: String,
+        /// After this time, a check may pardon it.
+        #[schema(examples("90d"))]
+        parole: Option<String>,
+    }
+}
+
+impl Order for Condemn {
+    async fn give(&self, _: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
+        let id = parse("id", &self.id)?;
+        let parole = self
+            .parole
+            .as_deref()
+            .filter(|text| !text.trim().is_empty());
+        let parole = parole
+            .map(|text| parse::<Time>("parole", text))
+            .transpose()?;
+        operator
+            .condemn(&id, self.reason.trim(), parole.map(|time| time.0))
+            .await?;
+        Ok(format!("{} is condemned", in_words(&id)))
+    }
+}
+
+/// Waits a while for the gate's answers. One that it declines fails the order.
+async fn order_gate(
+    operator: Operator<'_>,
+    verb: Verb,
+    nodes: Vec<String>,
+    gate: Option<&str>,
+) -> Result<String> {
+    let given = operator.order_gate(verb, nodes, gate).await?;
+    let answers = operator.answers(given).await?.orders;
+    let has_several = answers.len() > 1;
+    let messages = answers.iter().map(|answer| match &answer.node {
+        Some(node) if has_several => format!("{node}: {}", answer.message),
+        _ => answer.message.clone(),
+    });
+    let message = Vec::from_iter(messages).join("; ");
+    match answers
+        .iter()
+        .any(|answer| answer.result == Reception::Declined)
+    {
+        true => Err(ApiError::Conflict(message)),
+        false => Ok(message),
+    }
+}
+
+order! {
+    struct ResetBreaker {
+        gate: Option<String>,
+        #[serde(default)]
+        uphold: bool,
+    }
 }
 
 impl Order for ResetBreaker {
-    fn signature(&self) -> Signature<'_> {
-        Signature {
-            reason: &self.reason,
-            by: &self.by,
-            token: self.token.as_deref(),
-            about: None,
-        }
-    }
-
-    async fn give(&self, _: &Site, operator: Operator<'_>) -> Result<String> {
+    async fn give(&self, _: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
         let verb = if self.uphold {
             Verb::Uphold
         } else {
             Verb::Reset
         };
-        operator
-            .order_gate(verb, Vec::new(), self.gate.as_deref())
-            .await?;
-        Ok("the gate has the order to reset its breaker".into())
+        order_gate(operator, verb, Vec::new(), self.gate.as_deref()).await
     }
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct NodeOrder {
-    node: String,
-    gate: Option<String>,
-    #[serde(default)]
-    #[schema(required, min_length = 1, max_length = 1000)]
-    reason: String,
-    #[serde(default)]
-    by: String,
-}
-
-/// The route gives the verb.
-impl Order for (Verb, NodeOrder) {
-    fn signature(&self) -> Signature<'_> {
-        Signature {
-            reason: &self.1.reason,
-            by: &self.1.by,
-            token: None,
-            about: None,
-        }
-    }
-
-    async fn give(&self, _: &Site, operator: Operator<'_>) -> Result<String> {
-        let (verb, NodeOrder { node, gate, .. }) = self;
-        let Name(node) = node.parse().map_err(|why| wrong(&format!("node: {why}")))?;
-        let given = operator
-            .order_gate(*verb, vec![node], gate.as_deref())
-            .await?;
-        let answer = operator.answers(given).await?.orders.remove(0);
-        match answer.result {
-            Reception::Obeyed | Reception::Queued => Ok(answer.message),
-            Reception::Declined => Err(ApiError::Conflict(answer.message)),
-        }
+order! {
+    struct NodeOrder {
+        node: String,
+        gate: Option<String>,
     }
 }
 
-fn wrong(why: &str) -> ApiError {
-    ApiError::BadRequest(quote(why))
-}
-
-impl Site {
-    fn admit(&self, given: Option<&str>) -> Result<()> {
-        match self.settings().token {
-            None => Err(ApiError::Forbidden(
-                "a change needs a token, and the config has no token_file".into(),
-            )),
-            Some(token) if given.is_some_and(|given| token.is(given)) => Ok(()),
-            Some(_) => Err(ApiError::Unauthorized("this is not the token".into())),
-        }
-    }
-
-    async fn obey(&self, order: &impl Order) -> Result<String> {
-        let Signature { reason, by, .. } = order.signature();
-        let by = Some(quote(by)).filter(|by| !by.is_empty());
-        let operator = Operator {
-            store: &self.store,
-            store_name: "of the service".into(),
-            by: format!("{} (over HTTP)", by.as_deref().unwrap_or("someone")),
-            reason: Some(reason.parse().map_err(ApiError::BadRequest)?),
+impl Order for NodeOrder {
+    async fn give(&self, kind: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
+        let verb = match kind {
+            OrderKind::Admit => Verb::Admit,
+            OrderKind::Hold => Verb::Hold,
+            _ => Verb::Retest,
         };
-        match tokio::time::timeout(TIME_LIMIT, order.give(self, operator)).await {
-            Ok(result) => result,
-            Err(_) => Err(ApiError::unavailable(
-                "the store cannot be used",
-                "it did not answer in time",
-            )),
-        }
+        let Name(node) = parse("node", &self.node)?;
+        order_gate(operator, verb, vec![node], self.gate.as_deref()).await
     }
 }
 
-async fn from_json<O: Order>(
-    site: &Site,
-    headers: &HeaderMap,
-    order: JsonBody<O>,
-) -> Result<Json<Done>> {
-    let obey = async {
-        site.admit(bearer(headers).as_deref())?;
-        let Json(order) =
-            order.map_err(|error| ApiError::BadBody(error.status(), quote(&error.body_text())))?;
-        site.obey(&order).await
-    };
-    let message = obey.await.map_err(O::explain_failure)?;
-    Ok(Json(Done { message }))
+order! {
+    struct Fabric {
+        /// Their names, with spaces between them.
+        nodes: String,
+        gate: Option<String>,
+    }
 }
 
-async fn from_form<O: Order + DeserializeOwned>(
-    State(site): State<Shared>,
-    order: std::result::Result<Form<O>, FormRejection>,
-) -> Response {
-    let obey = async {
-        let Form(order) =
-            order.map_err(|error| ApiError::BadBody(error.status(), quote(&error.body_text())))?;
-        let Signature { token, about, .. } = order.signature();
-        // A 401 would have the browser forget the password that it reads with.
-        site.admit(token)
-            .map_err(|error| ApiError::Forbidden(error.message()))?;
-        site.obey(&order).await?;
-        let page = about.map_or("/".into(), |name| {
-            format!("/explain?name={}", encoded(name))
-        });
-        Ok(Redirect::to(&page))
-    };
-    obey.await
-        .map_err(O::explain_failure)
-        .map_or_else(as_page, IntoResponse::into_response)
-}
-
-/// Stand a server, a node or without `name` the fleet down
-#[utoipa::path(post, path = "/orders/disarm", request_body = inline(Disarm), security(("token" = [])), responses((status = 200, description = "Done.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
-async fn disarm(
-    State(site): State<Shared>,
-    headers: HeaderMap,
-    order: JsonBody<Disarm>,
-) -> Result<Json<Done>> {
-    from_json(&site, &headers, order).await
-}
-
-/// End a stand-down
-#[utoipa::path(post, path = "/orders/arm", request_body = inline(Arm), security(("token" = [])), responses((status = 200, description = "Done.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
-async fn arm(
-    State(site): State<Shared>,
-    headers: HeaderMap,
-    order: JsonBody<Arm>,
-) -> Result<Json<Done>> {
-    from_json(&site, &headers, order).await
-}
-
-/// Pardon a GPU
-#[utoipa::path(post, path = "/orders/pardon", request_body = inline(Pardon), security(("token" = [])), responses((status = 200, description = "Done.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
-async fn pardon(
-    State(site): State<Shared>,
-    headers: HeaderMap,
-    order: JsonBody<Pardon>,
-) -> Result<Json<Done>> {
-    from_json(&site, &headers, order).await
-}
-
-/// Reset a tripped breaker
-#[utoipa::path(post, path = "/orders/gate/reset", request_body = inline(ResetBreaker), security(("token" = [])), responses((status = 200, description = "Done.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
-async fn reset(
-    State(site): State<Shared>,
-    headers: HeaderMap,
-    order: JsonBody<ResetBreaker>,
-) -> Result<Json<Done>> {
-    from_json(&site, &headers, order).await
-}
-
-fn with_verb(verb: Verb, order: JsonBody<NodeOrder>) -> JsonBody<(Verb, NodeOrder)> {
-    order.map(|Json(order)| Json((verb, order)))
-}
-
-/// Test a node again
-#[utoipa::path(post, path = "/orders/gate/retest", request_body = inline(NodeOrder), security(("token" = [])),
-    responses((status = 200, description = "Done, or waiting for the gate.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
-async fn retest(
-    State(site): State<Shared>,
-    headers: HeaderMap,
-    order: JsonBody<NodeOrder>,
-) -> Result<Json<Done>> {
-    from_json(&site, &headers, with_verb(Verb::Retest, order)).await
-}
-
-/// Let a node in, whatever its tests said
-#[utoipa::path(post, path = "/orders/gate/admit", request_body = inline(NodeOrder), security(("token" = [])),
-    responses((status = 200, description = "Done, or waiting for the gate.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
-async fn admit(
-    State(site): State<Shared>,
-    headers: HeaderMap,
-    order: JsonBody<NodeOrder>,
-) -> Result<Json<Done>> {
-    from_json(&site, &headers, with_verb(Verb::Admit, order)).await
-}
-
-/// Keep a node out until another order
-#[utoipa::path(post, path = "/orders/gate/hold", request_body = inline(NodeOrder), security(("token" = [])),
-    responses((status = 200, description = "Done, or waiting for the gate.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
-async fn hold(
-    State(site): State<Shared>,
-    headers: HeaderMap,
-    order: JsonBody<NodeOrder>,
-) -> Result<Json<Done>> {
-    from_json(&site, &headers, with_verb(Verb::Hold, order)).await
-}
-
-pub(super) fn routes() -> Router<Shared> {
-    Router::new()
-        .route("/api/v1/orders/disarm", post(disarm))
-        .route("/orders/disarm", post(from_form::<Disarm>))
-        .route("/api/v1/orders/arm", post(arm))
-        .route("/orders/arm", post(from_form::<Arm>))
-        .route("/api/v1/orders/pardon", post(pardon))
-        .route("/orders/pardon", post(from_form::<Pardon>))
-        .route("/api/v1/orders/gate/reset", post(reset))
-        .route("/orders/gate/reset", post(from_form::<ResetBreaker>))
-        .route("/api/v1/orders/gate/retest", post(retest))
-        .route("/api/v1/orders/gate/admit", post(admit))
-        .route("/api/v1/orders/gate/hold", post(hold))
+impl Order for Fabric {
+    async fn give(&self, _: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
+        let names = std::collections::BTreeSet::from_iter(self.nodes.split_whitespace());
+        let nodes = names
+            .into_iter()
+            .map(|name| parse("nodes", name).map(|Name(name)| name));
+        let nodes = nodes.collect::<Result<Vec<_>>>()?;
+        if nodes.len() < 2 {
+            return Err(wrong(
+                "nodes: give at least two names, with spaces between them",
+            ));
+        }
+        order_gate(operator, Verb::Fabric, nodes, self.gate.as_deref()).await
+    }
 }

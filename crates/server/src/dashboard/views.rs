@@ -1,13 +1,12 @@
-//! Reads each view from the store.
+//! Reads each of the API's views from the store.
 
-use jiff::Timestamp;
 use serde::Deserialize;
 use wattchdog_adapters::host;
-use wattchdog_app::losses::{ClaimQuery, Prices, TypePrice, USUAL_MINIMUM};
+use wattchdog_control::orders::StandDown;
 use wattchdog_energy::meter::Metered;
-use wattchdog_health::Id;
 use wattchdog_report::dashboard::{
-    self, Energy, GateFigures, Monitoring, Overview, Paged, Savings, Story,
+    Energy, Found, GateView, MOST_MAP_NODES, Monitoring, Needs, Overview, PAGE_LENGTH, Paged,
+    Savings, Spending,
 };
 use wattchdog_report::explain::Explanation;
 use wattchdog_report::gate::Node;
@@ -18,21 +17,34 @@ use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::alerts::GateSummary;
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::Page;
-use wattchdog_store::NodeQuery;
+use wattchdog_store::{Listing, NodeQuery};
 
-use super::Shared;
+use super::{Shared, Site};
 use crate::error::{ApiError, ErrorBody};
 use utoipa::IntoParams;
 use wattchdog_app::{findings, story};
 
 const LARGEST_PAGE: u32 = 1000;
-/// For a server's plots.
-const LATEST: u32 = 300;
+/// Fewer letters would fit a large part of all UUIDs.
+const SHORTEST_GPU_SEARCH: usize = 4;
 
 type Result<T> = std::result::Result<T, ApiError>;
 
-#[derive(Deserialize)]
-pub(super) struct NoQuery {}
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub(super) struct SearchQuery {
+    /// A part of a name, a UUID or a serial; or a whole instance id.
+    #[param(required = true)]
+    pub q: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct GateChoice {
+    gate: String,
+    enforce: Option<bool>,
+}
 
 #[derive(Default, Deserialize, IntoParams)]
 #[serde(default)]
@@ -89,8 +101,8 @@ fn page_size(limit: Option<u32>, usual: u32) -> Result<u32> {
     }
 }
 
-impl NodeFilter {
-    fn gate(&self, gates: &[GateSummary]) -> Result<Option<usize>> {
+impl GateChoice {
+    pub fn among(&self, gates: &[GateSummary]) -> Result<Option<usize>> {
         let is_meant = |gate: &GateSummary| {
             ["", &gate.name].contains(&&*self.gate)
                 && self.enforce.is_none_or(|wanted| wanted == gate.enforce)
@@ -104,22 +116,53 @@ impl NodeFilter {
     }
 }
 
+impl Site {
+    pub(super) async fn subjects(&self, stand_downs: &[StandDown]) -> Result<Vec<Subject>> {
+        let all = self.store.subjects(None).await?;
+        let now = host::now();
+        Ok(all
+            .into_iter()
+            .map(|standing| Subject::new(now, standing, stand_downs))
+            .collect())
+    }
+
+    pub(super) async fn gate_views(&self, gates: &[GateSummary]) -> Result<Vec<GateView>> {
+        let listing = Listing {
+            limit: MOST_MAP_NODES,
+            ..Listing::default()
+        };
+        let mut views = Vec::new();
+        for gate in gates {
+            let nodes = self.store.list_nodes(gate.id, &listing).await?;
+            views.push(GateView::new(host::now(), gate, nodes));
+        }
+        Ok(views)
+    }
+}
+
 /// What needs a person, stand-downs, counts, watts and savings
 #[utoipa::path(get, path = "/overview", responses((status = 200, description = "Done.", body = Overview), (status = "default", description = "Why not.", body = ErrorBody)))]
-pub(super) async fn overview(site: Shared, _: NoQuery) -> Result<Overview> {
+pub(super) async fn overview(site: Shared, _: ()) -> Result<Overview> {
     let (store, now, settings) = (&site.store, host::now(), site.settings());
     let prices = findings::digest(store).await?.prices;
+    let alerts = site.alerts().await?;
+    let stand_downs = store.stand_downs().await?;
+    let subjects = site.subjects(&stand_downs).await?;
+    let gates = site.gate_views(&store.gate_summaries().await?).await?;
+    let usage = findings::usage(store).await?;
     Ok(Overview {
         time: now.wall,
-        alerts: site.alerts().await?,
-        stand_downs: StandDownView::in_force(&store.stand_downs().await?, now),
+        needs: Needs::new(&subjects, &gates, &alerts),
+        alerts,
+        stand_downs: StandDownView::in_force(&stand_downs, now),
         servers: store.subject_counts(now).await?,
-        gates: store
-            .gate_summaries()
-            .await?
-            .iter()
-            .map(|gate| GateFigures::new(now, gate))
-            .collect(),
+        subjects,
+        gates,
+        usage: usage.at.map(|counted| Spending {
+            counted,
+            headline: usage.headline,
+            gpu_hours: usage.gpu_hours,
+        }),
         monitoring: Monitoring {
             watts: prices.iter().map(|price| price.2).reduce(|a, b| a + b),
             priced_servers: prices.len(),
@@ -185,27 +228,16 @@ async fn nodes_of(
 #[utoipa::path(get, path = "/nodes", params(NodeFilter), responses((status = 200, description = "Done.", body = Paged<Node>), (status = "default", description = "Why not.", body = ErrorBody)))]
 pub(super) async fn nodes(site: Shared, ask: NodeFilter) -> Result<Paged<Node>> {
     let gates = site.store.gate_summaries().await?;
-    nodes_of(&site, &ask, ask.gate(&gates)?.map(|place| &gates[place])).await
-}
-
-pub(super) async fn fleet(site: Shared, ask: NodeFilter) -> Result<String> {
-    let (ask, gates) = (
-        NodeFilter {
-            trouble: ask.state.is_empty(),
-            ..ask
-        },
-        site.store.gate_summaries().await?,
-    );
-    let place = ask.gate(&gates)?.unwrap_or(0);
-    let nodes = nodes_of(&site, &ask, gates.get(place)).await?;
-    let figures = Vec::from_iter(gates.iter().map(|gate| GateFigures::new(host::now(), gate)));
-    Ok(dashboard::fleet(
-        host::now().wall,
-        &figures,
-        place,
-        [&ask.state, &ask.phase],
-        &nodes,
-    ))
+    let choice = GateChoice {
+        gate: ask.gate.clone(),
+        enforce: ask.enforce,
+    };
+    nodes_of(
+        &site,
+        &ask,
+        choice.among(&gates)?.map(|place| &gates[place]),
+    )
+    .await
 }
 
 /// GPUs that have been condemned or pardoned
@@ -240,10 +272,12 @@ pub(super) async fn energy(site: Shared, ask: Paging) -> Result<Energy> {
         |finding| finding.body.name.clone(),
         |finding| finding.body,
     );
+    let digest = findings::digest(store).await?;
     Ok(Energy {
         time: host::now().wall,
         read,
-        failure: findings::digest(store).await?.failure,
+        lapsed: read.is_some() && digest.until < host::now().wall,
+        failure: digest.failure,
         audit,
         servers,
     })
@@ -283,54 +317,30 @@ pub(super) async fn explain(site: Shared, ask: StoryQuery) -> Result<Explanation
     told.ok_or_else(|| ApiError::NotFound("no server, node or GPU has this name".into()))
 }
 
-pub(super) async fn story(site: Shared, ask: StoryQuery) -> Result<String> {
-    let (explanation, store) = (explain(site.clone(), ask).await?, &site.store);
-    let mut story = Story {
-        time: host::now().wall,
-        explanation,
-        latest: Vec::new(),
-        metered: None,
-        claim: None,
+/// The servers, nodes and GPUs that have a text in their names, in any case; up to 50 of each
+#[utoipa::path(get, path = "/search", params(SearchQuery), responses((status = 200, description = "Done.", body = Found), (status = "default", description = "Why not.", body = ErrorBody)))]
+pub(super) async fn search(site: Shared, ask: SearchQuery) -> Result<Found> {
+    let (store, text) = (&site.store, ask.q.trim());
+    let mut found = Found {
+        servers: store.servers_named(text, PAGE_LENGTH).await?,
+        nodes: store.nodes_named(text, PAGE_LENGTH).await?,
+        gpus: Vec::new(),
     };
-    let name = &story.explanation.name;
-    if story.explanation.subject.is_some() {
-        let latest = store
-            .journal(
-                name,
-                Page {
-                    after: 0,
-                    limit: LATEST,
-                    routine: true,
-                },
-            )
-            .await?;
-        (story.latest, story.metered) = (
-            latest.into_iter().map(|page| page.1).collect(),
-            findings::server(store, name).await?,
-        );
-    } else if let Ok(id) = name.parse::<Id>() {
-        let price = site.settings().price_per_hour.map(|price| TypePrice {
-            instance_type: None,
-            price,
-        });
-        let query = ClaimQuery {
-            ids: std::slice::from_ref(&id),
-            provider: None,
-            span: Timestamp::UNIX_EPOCH..host::now().wall,
-            minimum: USUAL_MINIMUM,
-            prices: Prices {
-                given: price.into_iter().collect(),
-                ..Prices::default()
-            },
-        };
-        let (uuid, serial) = id.parts();
-        let claims = query
-            .run(
-                store,
-                &store.look_up(uuid.as_slice(), serial.as_slice()).await?,
-            )
-            .await?;
-        story.claim = (!claims.is_empty()).then(|| claims.report().document);
+    // These read whole tables, or find what has left the cluster.
+    let has_whole_name = found.names().any(|name| name.eq_ignore_ascii_case(text));
+    if !has_whole_name && text.len() >= SHORTEST_GPU_SEARCH {
+        found.gpus = store.gpus_named(text, PAGE_LENGTH).await?;
     }
-    Ok(story.html())
+    if found.names().count() == 0 && !text.is_empty() {
+        let latest = Page {
+            after: 0,
+            limit: 1,
+            routine: false,
+        };
+        match story::tell(store, text, latest, host::now()).await? {
+            Some(_) => found.nodes.push(text.into()),
+            None => found.nodes = store.nodes_on_instance(text).await?,
+        }
+    }
+    Ok(found)
 }

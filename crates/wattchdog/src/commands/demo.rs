@@ -7,10 +7,10 @@ use std::rc::Rc;
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
-use super::demo_story::Demo;
+use super::demo_story::{Demo, week};
 use clap::Args;
 use wattchdog_adapters::host;
-use wattchdog_app::background::{BackgroundTasks, BackgroundWork};
+use wattchdog_app::background::{BackgroundTasks, BackgroundWork, save_usage};
 use wattchdog_control::gate::Policy;
 use wattchdog_energy::money::Price;
 use wattchdog_report::Exit;
@@ -82,6 +82,7 @@ fn power(folder: &Path, past: &stage::Past) -> std::result::Result<Power, String
         ..Metering::default()
     };
     let (tokens_file, tokens_per_second) = (Some("tokens.csv".into()), Some(stage::FULL_RATE));
+    power.counts_usage = false;
     power.add(stage::IDLE, cards(stage::IDLE), folder);
     power.add(
         stage::BUSY,
@@ -112,6 +113,7 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
     };
     let store = state.open().await?;
     store.note(&past.records).await?;
+    save_usage(&store, &week(), now, jiff::Timestamp::MAX).await?;
 
     let token = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(16));
     let price_per_hour = Some(dollars(gate::demo::PRICE_PER_HOUR));

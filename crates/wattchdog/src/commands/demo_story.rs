@@ -217,7 +217,7 @@ fn audit() -> Report {
     report
 }
 
-fn week_of_usage() -> wattchdog_report::Report<usage::Json> {
+pub(super) fn week() -> Statement {
     let per_hour = Some(Price {
         amount: PRICE_PER_GPU_HOUR,
         currency: Some('$'),
@@ -240,7 +240,11 @@ fn week_of_usage() -> wattchdog_report::Report<usage::Json> {
     }
     .telemetry()
     .fleet(&question, 7 * 24, None);
-    let mut report = Statement::of("a generated week".into(), fleet, question, None).report();
+    Statement::of("a generated week".into(), fleet, question, None)
+}
+
+fn week_of_usage() -> wattchdog_report::Report<usage::Json> {
+    let mut report = week().report();
     report
         .document
         .blocks

@@ -13,7 +13,7 @@ use wattchdog_app::losses::{ClaimQuery, Span};
 use wattchdog_app::orders::{Operator, Reason};
 use wattchdog_health::Id;
 
-use wattchdog_health::ledger::{Batch, Entries, Event, Kind, Status};
+use wattchdog_health::ledger::{Entries, Event, Kind, Status};
 use wattchdog_report::Exit;
 use wattchdog_report::ledger::claim::Claims;
 use wattchdog_report::ledger::{Gpu, Listing};
@@ -152,31 +152,14 @@ impl LedgerCommand<'_> {
         };
         match command {
             Command::Condemn { id, reason, parole } => {
-                let ((uuid, serial), time) = (id.parts(), self.look_up(&id).await?.time_after(now));
-                let parole = parole.and_then(|parole| now.checked_add(parole.0).ok());
-                let event = Event {
-                    uuid: uuid.cloned(),
-                    serial: serial.cloned(),
-                    time,
-                    parole,
-                    ..decision(Kind::Condemn, reason)
-                };
                 let added = self
-                    .store
-                    .record(&Batch {
-                        events: vec![event],
-                        ..Batch::default()
-                    })
+                    .operator(None)
+                    .condemn(&id, &reason, parole.map(|time| time.0))
                     .await?;
                 self.show_decision(&id, added, "condemned").await
             }
             Command::Pardon { id, reason } => {
-                let operator = Operator {
-                    store: self.store,
-                    store_name: self.name.clone(),
-                    by: host::operator(),
-                    reason: Some(reason),
-                };
+                let operator = self.operator(Some(reason));
                 self.show_decision(&id, operator.pardon(&id).await?, "pardoned")
                     .await
             }
@@ -227,6 +210,15 @@ impl LedgerCommand<'_> {
                 let csv = claims.csv();
                 output.show(claims.report(), || csv, self.json)
             }
+        }
+    }
+
+    fn operator(&self, reason: Option<Reason>) -> Operator<'_> {
+        Operator {
+            store: self.store,
+            store_name: self.name.clone(),
+            by: host::operator(),
+            reason,
         }
     }
 

@@ -10,6 +10,7 @@ pub mod demo;
 mod demo_story;
 pub mod fabric;
 pub mod gate;
+pub mod init;
 mod inquiry;
 mod inspect;
 pub mod ledger;
@@ -27,11 +28,11 @@ mod watch;
 
 use tokio::task::LocalSet;
 use wattchdog_adapters::host;
-use wattchdog_app::orders::stand_downs::some_names;
+
 use wattchdog_app::orders::{Operator, Reason};
 use wattchdog_report::Exit;
 use wattchdog_report::orders::NOT_DISARMED;
-use wattchdog_runtime::AdminStore;
+
 use wattchdog_store::SqlStore;
 
 use crate::args::{Cli, Command};
@@ -46,6 +47,7 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
             Some(address) => block_on(demo::serve(address)),
             None => Ok(demo::tell(global.json)),
         },
+        Command::Init(args) => block_on(init::init(args, global.json)),
         Command::Validate { file } => run::validate(global, file),
         Command::Probe(probe) => block_on(watch::probe(global, *probe)),
         Command::Watch { probe, watch } => block_on(watch::watch(global, *probe, *watch)),
@@ -127,12 +129,7 @@ async fn with_admin_store(
 }
 
 async fn unknown_subject(state: &State, store: &SqlStore, name: &str) -> Error {
-    let help = some_names(&store.subjects(None).await.unwrap_or_default());
-    Error::new(format!(
-        "the store {} has no subject {name:?}",
-        state.name()
-    ))
-    .help(help)
+    operator(state, store, None).unknown_subject(name).await
 }
 
 /// Whoever runs this command.

@@ -1,14 +1,13 @@
 //! `disarm`, `arm` and `forget`.
 
-use wattchdog_adapters::host;
 use wattchdog_app::orders::{Reason, stand_downs};
 use wattchdog_report::Exit;
 use wattchdog_report::orders::Forgotten;
-use wattchdog_runtime::AdminStore;
+
 use wattchdog_runtime::store::Scope;
 use wattchdog_store::OrderFlag;
 
-use super::{operator, unknown_subject, with_admin_store};
+use super::{operator, with_admin_store};
 use crate::args::{Arm, Disarm};
 use crate::config::{Essentials, find_state_despite_mistakes};
 use crate::console;
@@ -79,30 +78,14 @@ pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit
 pub async fn forget(global: &Global, subject: String) -> Result<Exit> {
     let state = find_state_despite_mistakes(global)?;
     with_admin_store(&state, async |store| {
-        if store
-            .forget(host::now(), &subject, &host::operator())
-            .await?
-            || store.forget_gate(&subject).await? > 0
-        {
-            return Ok(console::show(
-                &Forgotten {
-                    store: state.name(),
-                    subject,
-                },
-                global.json,
-            ));
-        }
-        let is_gate = store
-            .gates(Some(""))
-            .await?
-            .iter()
-            .any(|gate| gate.name == subject);
-        match !is_gate && store.subjects(Some(&subject)).await?.is_empty() {
-            true => Err(unknown_subject(&state, store, &subject).await),
-            false => Err(Error::new(format!("{subject} is being watched"))
-                .help("stop its watcher first")
-                .exit(Exit::Bad)),
-        }
+        operator(&state, store, None).forget(&subject).await?;
+        Ok(console::show(
+            &Forgotten {
+                store: state.name(),
+                subject,
+            },
+            global.json,
+        ))
     })
     .await
 }

@@ -10,8 +10,6 @@ use wattchdog_app::error::{Error, Result};
 use wattchdog_app::losses::{self, Prices, Span, TypePrice};
 use wattchdog_health::reliability::Dimension;
 use wattchdog_report::Exit;
-use wattchdog_report::reliability::Reliability;
-use wattchdog_runtime::store::Watcher;
 
 use super::with_admin_store;
 use crate::config::{Config, find_state_despite_mistakes};
@@ -78,17 +76,7 @@ pub async fn reliability(global: &Global, args: Arguments) -> Result<Exit> {
     let prices = args.prices.with_profiles(global)?;
     let state = find_state_despite_mistakes(global)?;
     with_admin_store(&state, async |store| {
-        let lives = losses::machines(store, &span, &prices).await?;
-        let mut warnings = Vec::new();
-        for gate in store.gates(Some("")).await? {
-            if gate.enforce && !matches!(gate.watcher, Watcher::Running(_)) {
-                warnings.push(format!(
-                    "The gate {:?} is not running. Its machines are counted as it last saw them.",
-                    gate.name
-                ));
-            }
-        }
-        let view = Reliability::new(&lives, &span, &dimensions, prices.currency(), warnings);
+        let view = losses::reliability(store, &span, &dimensions, &prices).await?;
         if view.is_empty() {
             let error = Error::new(format!(
                 "the store {} knows of no machine in that span",

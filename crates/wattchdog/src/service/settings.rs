@@ -53,6 +53,7 @@ pub struct ServicePlan {
     keep_routine: Duration,
     pub power: Option<Power>,
     receivers: Vec<ReceiverPlan>,
+    public_url: Option<String>,
 }
 
 struct ReceiverPlan {
@@ -80,6 +81,34 @@ type InTable = (usize, Invalid);
 
 fn at_top(key: &'static str) -> impl Fn(String) -> InTable {
     move |why| (0, blame(key)(why))
+}
+
+/// Where people reach the pages. A listener on every address is known by this host's name.
+fn public_url(raw: &RawConfig, has_tls: bool) -> Result<Option<String>, String> {
+    if let Some(text) = &raw.public_url {
+        let is_plain = |url: &url::Url| {
+            ["http", "https"].contains(&url.scheme())
+                && url.username().is_empty()
+                && url.password().is_none()
+                && url.query().is_none()
+                && url.fragment().is_none()
+        };
+        let url = text.parse().ok().filter(is_plain).ok_or(
+            "give the pages' address with no password or query, like https://wattchdog.example.com",
+        )?;
+        return Ok(Some(url.into()));
+    }
+    let scheme = if has_tls { "https" } else { "http" };
+    Ok(raw
+        .listen
+        .map(|address| match address.ip().is_unspecified() {
+            true => format!(
+                "{scheme}://{}:{}",
+                wattchdog_adapters::host::name(),
+                address.port()
+            ),
+            false => format!("{scheme}://{address}"),
+        }))
 }
 
 impl Notify {
@@ -155,9 +184,11 @@ impl ServicePlan {
             return Err(at_top("keep_routine")(why.into()));
         }
 
+        let public_url = public_url(raw, tls.is_some()).map_err(at_top("public_url"))?;
         let usual = dashboard::DashboardOptions::default();
         let shown = dashboard::DashboardOptions {
             max_disarm: raw.max_disarm(),
+            profiles: raw.check.profiles.clone(),
             test_time: raw.savings.test_time.map_or(usual.test_time, |time| time.0),
             price_per_hour: raw.savings.price_per_hour.take().map(|price| price.0),
             ..usual
@@ -169,6 +200,7 @@ impl ServicePlan {
             keep_routine,
             power,
             receivers,
+            public_url,
         })
     }
 
@@ -180,6 +212,9 @@ impl ServicePlan {
                     .build()
                     .map_err(|why| (place, blame("notify")(why)))?,
             );
+        }
+        for receiver in &mut receivers {
+            receiver.public_url.clone_from(&self.public_url);
         }
         let token = self.token_file.as_deref().map(Token::read);
         let token = token.transpose().map_err(at_top("token_file"))?;

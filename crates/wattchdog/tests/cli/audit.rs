@@ -138,9 +138,14 @@ fn what_is_no_trace_gets_what_can_be_said_of_it() {
         "poll.csv",
         "index, power.draw [W]\n0, 70.10 W\n1, 71.00 W\n",
     );
-    sandbox
-        .line("audit poll.csv")
-        .says(0, &["one poll", "141 W on 2 cards", "no duration"]);
+    sandbox.line("audit poll.csv").says(
+        0,
+        &[
+            "one reading of each device",
+            "141 W on 2 cards",
+            "no duration",
+        ],
+    );
     let json = sandbox.line("audit poll.csv --json").json();
     assert!(
         json["energy_wh"].is_null() && json["instant_w"] == 141.1,

@@ -207,13 +207,12 @@ fn a_gate_that_is_disarmed_by_its_name_terminates_nothing_until_it_is_armed() {
     let terminate = "commands.terminate = 'cat >terminated'\nterminate_with";
     let mut gate = run_gate(&sandbox, "");
     gate.wait_for("gate.refused");
-    let form = ["Content-Type: application/x-www-form-urlencoded"];
     assert_eq!(
-        call(
+        crate::console::send(
             &gate,
-            "/orders/disarm",
-            &form,
-            &format!("name=east&reason=x&token={TOKEN}")
+            &crate::console::sign_in(&gate, TOKEN),
+            "disarm",
+            "name=east&reason=x"
         )
         .0,
         303

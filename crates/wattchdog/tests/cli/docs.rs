@@ -12,7 +12,8 @@ use crate::manual::{self, ROOT};
 use crate::mock::Mock;
 use crate::sandbox::Sandbox;
 
-const NEED_MORE: [&str; 13] = [
+const NEED_MORE: [&str; 14] = [
+    "wattchdog init",
     "wattchdog burn",
     "wattchdog fabric",
     "wattchdog reliability",

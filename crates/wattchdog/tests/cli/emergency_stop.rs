@@ -229,17 +229,20 @@ fn the_pages_and_the_api_refuse_a_name_that_would_disarm_nothing() {
         "Content-Type: application/json",
         &format!("Authorization: Bearer {TOKEN}"),
     ];
-    let form = ["Content-Type: application/x-www-form-urlencoded"];
     for (name, token, status) in [
         ("a", TOKEN, 404),
         ("1650000000101", TOKEN, 404),
         ("a", "wrong", 403),
     ] {
-        let page = call(
+        let session = match token == TOKEN {
+            true => crate::console::sign_in(&service, token),
+            false => "Cookie: wattchdog_session=wrong".into(),
+        };
+        let page = crate::console::send(
             &service,
-            "/orders/disarm",
-            &form,
-            &format!("name={name}&reason=x&token={token}"),
+            &session,
+            "disarm",
+            &format!("name={name}&reason=x"),
         );
         assert!(
             page.0 == status && page.1.contains(NOT_DISARMED),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::mock::Mock;
 use crate::sandbox::{Running, Sandbox, comes_true};
 
-const TOKEN: &str = "a-token-of-sixteen-letters";
+pub const TOKEN: &str = "a-token-of-sixteen-letters";
 const BEARER: &str = "Authorization: Bearer a-token-of-sixteen-letters";
 const JSON: &str = "Content-Type: application/json";
 
@@ -46,7 +46,7 @@ pub fn api(service: &Running, path: &str) -> Value {
     serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
 }
 
-fn serve(sandbox: &Sandbox, top: &str, names: &[&str]) -> Running {
+pub fn serve(sandbox: &Sandbox, top: &str, names: &[&str]) -> Running {
     let url = Mock::vllm().url;
     let watches = String::from_iter(
         names
