@@ -33,7 +33,7 @@ def serve(reader: Reader) -> None:
     reader.run("wattchdog arm", "chat")
     watcher.stop()
 
-    reader.run("wattchdog init", "wattchdog.toml")
+    reader.run("wattchdog init", "wattchdog.toml", "vllm at", "exporter at")
     # The console's usual port may be taken.
     listen = f'listen = "127.0.0.1:{free_port()}"'
     config = re.sub(r"(?m)^listen = .*", listen, reader.read("wattchdog.toml"))

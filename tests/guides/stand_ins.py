@@ -1,5 +1,6 @@
 """What the guides' commands run against: an engine, an exporter, Prometheus and GPUs."""
 
+import contextlib
 import json
 import random
 import subprocess
@@ -18,6 +19,11 @@ def serve(answer: Callable[[str], Reply]) -> int:
     """Serves on loopback until the test ends, and returns the port."""
 
     class Handler(BaseHTTPRequestHandler):
+        def handle(self) -> None:
+            # A client may hang up as soon as it has the status.
+            with contextlib.suppress(ConnectionError):
+                super().handle()
+
         def do_GET(self) -> None:
             status, body = answer(self.path)
             self.send_response(status)
