@@ -81,6 +81,11 @@ def fill(binary: str) -> str:
     ]:
         at = f"at - {YEAR} + n * {YEAR // count}"
         multiply(store, "journal", f"kind = '{kind}'", count, subject=subject, at=at)
+    # A tenth of the machines have had a fault, and those that have gone lived for a month each.
+    for start, count, ended in [("a", NODES, "NULL"), ("t", GONE, f"seen_at - {YEAR // GONE} * n")]:
+        uid, seen = f"'{start}' || n", f"coalesce({ended}, seen_at) - {YEAR // 12}"
+        multiply(store, "machines", "true", count, uid=uid, seen_at=seen, ended_at=ended)
+        multiply(store, "outages", "true", count // 10, uid=f"{uid} || '0'")
     uuid = "printf('GPU-%08x-5f60-4d1e-8a7b-b5c6d7e8f901', n + {})"
     for where, count, first in [("ruling = 'condemned'", 3000, 0), ("ruling = ''", 500_000, 3000)]:
         own = uuid.format(first)
@@ -129,6 +134,7 @@ def main() -> None:
             f"http {{ access_log off; server {{ listen 127.0.0.1:{other}; root {folder}; }} }}"
         )
         paths = ["/", "/servers", "/fleet", "/fleet?state=admitted", "/gpus", "/energy", "/metrics"]
+        paths += ["/fleet?q=A77&sort=latest", "/search?q=A77", "/repairs", "/reliability", "/usage"]
         paths += [f"/explain?name={name}" for name in ["s1", "coordinator", "a7", card]]
         with (
             running(binary, "run", "--config", "config.toml"),

@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stages: [fast, scripts dependencies units, simulation, package, live]
+        stages: [fast, scripts dependencies kernels units, simulation, package guides, live]
     runs-on: ubuntu-latest
     timeout-minutes: 60
     container:

@@ -1,6 +1,7 @@
 """usage: loads.py context|ping|pytorch SECONDS [PING_EVERY]
 
-What run.py records on the first GPU that CUDA shows: an idle context, a periodic ping, or PyTorch at full load.
+What real_gpu.py records on the first GPU that CUDA shows:
+an idle context, a periodic ping, or PyTorch at full load.
 """
 
 import ctypes
@@ -19,7 +20,7 @@ HELD_BYTES = 2 << 30
 
 
 def hold_context() -> Callable[[], None]:
-    """Makes a context that holds memory, with only the driver. Gives a function that does some work in it."""
+    """Makes a context that holds memory, and gives a function that does some work in it."""
     cuda = ctypes.CDLL("libcuda.so.1")
 
     def call(name: str, *arguments: Any) -> None:
@@ -61,7 +62,7 @@ def ping(seconds: float, every: float) -> None:
 
 
 def pytorch(seconds: float) -> dict[str, float]:
-    """Empty without PyTorch. The products come last, and their second half is measured, as burn's steady load is hot too."""
+    """Empty without PyTorch. The products are measured once the card is hot, as burn's are."""
     if importlib.util.find_spec("torch") is None:
         return {}
     torch = importlib.import_module("torch")

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use crate::engines::Engine;
 use crate::engines::identify::{SIGNS, engine_of};
+use crate::engines::reply::{complaint, says_loading};
 use crate::http::{Address, Call, Client, Reply, Trust};
 
 /// Of TGI, LiteLLM, AMD's exporter, vLLM and its neighbours, llama.cpp, VictoriaMetrics, Prometheus, dcgm-exporter,
@@ -71,7 +72,8 @@ pub async fn identify(port: u16) -> Option<Service> {
             return Some(Service::Server(sign.engine));
         }
     }
-    if listing.is_ok() && listing.json()["data"].is_array() {
+    let is_loading = listing.status == 503 && says_loading(&complaint(&listing));
+    if is_loading || listing.is_ok() && listing.json()["data"].is_array() {
         return Some(Service::Server(Engine::OpenAi));
     }
     if get(&client, "/api/v1/query?query=1")

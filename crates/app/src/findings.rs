@@ -30,6 +30,8 @@ pub struct Digest {
     /// The costliest source in words, and the watts of all.
     pub waste: Option<String>,
     pub waste_w: Option<f64>,
+    /// In Unix seconds.
+    pub readings_end_s: Option<f64>,
     /// Each priced server's name (a pod's workload's), its probe's joules and its probes' watts.
     pub prices: Vec<(String, f64, f64)>,
 }

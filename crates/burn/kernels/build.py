@@ -1,7 +1,8 @@
 """usage: build.py --check|--write OLD_PTXAS
 
-Compiles the kernels to the PTX that the binary carries, and assembles that for each generation. With --check it
-writes nothing, and fails if the PTX in the repository differs. It needs no GPU. `.ci/run kernels` installs its tools.
+Compiles the kernels to the PTX that the binary carries, and assembles that for each generation.
+With --check it writes nothing, and fails if the PTX in the repository differs.
+It needs no GPU. `.ci/run kernels` installs its tools.
 """
 
 import ctypes
@@ -58,18 +59,22 @@ def compile_to_ptx(module: Module) -> str:
     getattr(nvrtc, f"nvrtcGet{what}")(program, text)
     if has_failed:
         sys.exit(text.value.decode())
-    # NVRTC stamps its own version on whatever it makes. ptxas then checks each instruction against ours.
+    # NVRTC stamps its own version on its output. ptxas checks each instruction against ours.
     body = text.value.decode().split(".version ", 1)[1].split("\n", 1)[1]
-    return f"// Made from {module.source} by build.py.\n.version {module.version}\n{body.rstrip()}\n"
+    return (
+        f"// Made from {module.source} by build.py.\n.version {module.version}\n{body.rstrip()}\n"
+    )
 
 
 def assemble(ptxas: Path, ptx: Path, target: str) -> None:
-    """Fails also for what would make a kernel slow: registers that spill, and `wgmma` that is run one at a time."""
+    """Also fails for a slow kernel: one whose registers spill, or whose `wgmma` runs serially."""
     with tempfile.NamedTemporaryFile() as cubin:
         command = [str(ptxas), "--verbose", f"-arch=sm_{target}", "-o", cubin.name, str(ptx)]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
     said = result.stdout + result.stderr
-    if result.returncode != 0 or re.search(r"[1-9]\d* bytes (spill|stack)|Performance Loss|is injected", said):
+    if result.returncode != 0 or re.search(
+        r"[1-9]\d* bytes (spill|stack)|Performance Loss|is injected", said
+    ):
         sys.exit(f"{ptx.name} for sm_{target}:\n{said}")
 
 

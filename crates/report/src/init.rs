@@ -84,7 +84,10 @@ impl Discovery {
         let mut steps = Vec::new();
         if !self.servers.is_empty() || self.prometheus.is_some() {
             steps.push((
-                format!("wattchdog run --config {}", inert(&self.file)),
+                format!(
+                    "wattchdog run --config {}",
+                    inert(&shlex::try_quote(&self.file).unwrap_or_default())
+                ),
                 "with the console at http://127.0.0.1:9477",
             ));
         }

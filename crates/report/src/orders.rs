@@ -167,7 +167,7 @@ impl Display for Armed {
             (Some(name), false) => {
                 writeln!(
                     out,
-                    "{} is still disarmed: `wattchdog arm` without a name lifts this.",
+                    "{} is still disarmed: arm what this names, or run `wattchdog arm` without a name if it covers every subject.",
                     inert(name)
                 )
             }

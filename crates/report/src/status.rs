@@ -220,7 +220,7 @@ impl Subject {
                 if let Some(since) = self.unproved_since.filter(|_| self.overdue) {
                     let (time, state) = (between(since, self.now), self.last_state);
                     remarks.push(format!(
-                        "it has shown no life for {time}, which is too long whatever the reason; it is {state}"
+                        "it has shown no life for {time}, and is {state}"
                     ));
                 }
                 let help = self

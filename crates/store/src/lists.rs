@@ -98,11 +98,6 @@ impl SqlStore {
         run(async { Ok(query.fetch_all(&self.readers).await?) }).await
     }
 
-    pub async fn servers_named(&self, text: &str, limit: u32) -> Result<Vec<String>> {
-        let query = "SELECT name FROM subjects WHERE lower(name) LIKE $1 ESCAPE '!' ORDER BY length(name), name LIMIT $2";
-        self.names(query, text, limit).await
-    }
-
     /// Those in a cluster or under Slurm. The shortest come first, and so a whole name does.
     pub async fn nodes_named(&self, text: &str, limit: u32) -> Result<Vec<String>> {
         let query = "SELECT name FROM (SELECT name FROM nodes WHERE gone = 0 AND lower(name) LIKE $1 ESCAPE '!'

@@ -209,7 +209,7 @@ fn message_of(error: &Value) -> String {
 }
 
 /// The status and the server's own words.
-pub(super) fn complaint(reply: &Reply) -> String {
+pub(crate) fn complaint(reply: &Reply) -> String {
     let json: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
     let words = match error_in(&json) {
         Some(error) => message_of(error),
@@ -237,7 +237,7 @@ fn says(detail: &str, phrases: &[&str]) -> bool {
         .any(|phrase| words.contains(&format!(" {phrase} ")))
 }
 
-pub(super) fn says_loading(detail: &str) -> bool {
+pub(crate) fn says_loading(detail: &str) -> bool {
     says(
         detail,
         &[

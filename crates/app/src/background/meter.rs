@@ -175,6 +175,7 @@ impl Power {
                     .fold(0.0, |sum, source| sum + source.excess_w),
             ),
             prices,
+            readings_end_s: Some(audit.power.end_s),
             ..Digest::default()
         })
     }

@@ -92,7 +92,7 @@ impl Progress {
             self.bar
                 .set_position((100.0 * elapsed.div_duration_f64(self.length)).min(99.0) as u64);
             self.bar.set_message(words);
-        } else if elapsed >= state.next_line {
+        } else if elapsed >= state.next_line && update.reading.is_some() {
             tracing::info!("{words}");
             state.next_line = elapsed + LINE_EVERY;
         }

@@ -48,8 +48,8 @@ impl Operator<'_> {
         Err(OrderError::Conflict(error.exit(Exit::Bad)))
     }
 
-    /// Asks the server's running watcher for a restore, and returns once that has begun.
-    pub async fn begin_restore(&self, name: &str) -> Result<()> {
+    /// Asks the server's running watcher for a restore, and waits for its answer. Returns whether the restore has begun.
+    pub async fn begin_restore(&self, name: &str) -> Result<bool> {
         let Some(server) = self.store.subjects(Some(name)).await?.pop() else {
             return Err(OrderError::NotFound(self.unknown_subject(name).await));
         };
@@ -63,7 +63,7 @@ impl Operator<'_> {
             return Err(refusal(format!("a restore of {name} is under way already")));
         }
         let by = match self.reason() {
-            Some(reason) => format!("{}: {reason}", self.by),
+            Some(reason) => format!("{} (reason: {reason})", self.by),
             None => self.by.clone(),
         };
         let after = self.store.ask_restore(host::now(), name, &by).await?;
@@ -83,7 +83,7 @@ impl Operator<'_> {
                 .await?
             {
                 match record.kind.as_str() {
-                    RESTORE_STARTED => return Ok(()),
+                    RESTORE_STARTED => return Ok(true),
                     RESTORE_REFUSED if record.text("by").is_some() => {
                         return Err(refusal(record.message));
                     }
@@ -91,8 +91,6 @@ impl Operator<'_> {
                 }
             }
         }
-        Err(refusal(format!(
-            "the watcher of {name} has not answered yet, and may still restore it; see its history before you ask again"
-        )))
+        Ok(false)
     }
 }

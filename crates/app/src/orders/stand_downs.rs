@@ -117,7 +117,18 @@ impl Operator<'_> {
             .await?
             .filter(|_| has_changed_nothing);
         let mut left = store.stand_downs().await?;
-        left.retain(|stand_down| subject.is_none_or(|name| stand_down.covers(name)));
+        if let Some(name) = subject {
+            let server = store.subjects(Some(name)).await?.pop();
+            let wholes = server
+                .as_ref()
+                .map_or([&None; 2], |server| [&server.workload, &server.node]);
+            let mut gates = store.gates(Some(name)).await?;
+            gates.retain(|gate| gate.nodes.iter().any(|node| !node.is_gone()));
+            left.retain(|stand_down| {
+                stand_down.covers_server(name, wholes)
+                    || gates.iter().any(|gate| stand_down.covers(&gate.name))
+            });
+        }
         Ok(Armed {
             store: self.store_name.clone(),
             subject: subject.map(String::from),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use wattchdog_health::RuleId;
 use wattchdog_health::fabric::FEW_NODES;
 use wattchdog_text::duration::show;
 
@@ -57,6 +58,11 @@ impl Entry {
         self.record.flags.may_skip_tests && !self.record.was_blamed_in_pairs()
     }
 
+    fn was_unknown_in_pairs(&self) -> bool {
+        let cause = self.record.problem.as_ref().map(|problem| &problem.cause);
+        cause == Some(&Cause::Rule(RuleId::PairsUnknown))
+    }
+
     /// It is in its first test, and has yet to reach the check at `step`.
     fn is_on_its_way(&self, step: usize) -> bool {
         let is_early = match (self.record.state, &self.test_run) {
@@ -94,9 +100,14 @@ impl Gate {
         } else {
             FEWEST_NODES
         };
+        // Nodes that gave no verdict together would only give none again.
+        let untried = entries
+            .iter()
+            .filter(|entry| !entry.record.was_blamed_in_pairs() && !entry.was_unknown_in_pairs())
+            .count();
         let lacking = wanted
             .saturating_sub(uids.len())
-            .max(FEWEST_WITNESSES.saturating_sub(witnesses));
+            .max(FEWEST_WITNESSES.saturating_sub(untried));
 
         // Enough nodes still wait for the rest of their batches, and for those that were taken out to join them.
         let is_awaited = |other: &Entry| {

@@ -156,6 +156,12 @@ impl Search {
         // Nobody who has passed is left for these.
         round.pair_up(is_open, is_near);
         round.pair_up(is_open, |_, _| true);
+        let needs_usual_across_racks = |member: usize| {
+            !round.standing.has_passed[member] && round.standing.may_be_oversubscribed(member)
+        };
+        if self.rounds == 2 && (0..self.members.len()).any(needs_usual_across_racks) {
+            round.pair_up(|_, _| true, |_, pair| self.crosses_racks(pair));
+        }
         if self.rounds == 1 || self.members.len() <= FEW_NODES {
             round.interleave_racks();
             round.pair_up(|_, _| true, |_, pair| self.crosses_racks(pair));

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -60,6 +60,20 @@ pub(super) fn power_chart(title: &str, power: &Timeline) -> Chart {
         y,
         series,
         marks: Vec::new(),
+    }
+}
+
+/// Power is read hourly by default, so readings of up to this age may be the latest.
+const OLD_AFTER: SignedDuration = SignedDuration::from_hours(3);
+
+pub(super) fn end_of_readings(end_s: f64, now: Timestamp, is_known_old: bool) -> Markup {
+    let end = Timestamp::from_second(end_s as i64).unwrap_or_default();
+    let is_old = is_known_old || now.duration_since(end) > OLD_AFTER;
+    html! {
+        p.caveat[is_old].soft[!is_old] {
+            @if is_old { "These figures are old. " }
+            "The readings end at " (moment(end)) ", " (between(end, now)) " ago."
+        }
     }
 }
 
@@ -197,12 +211,9 @@ impl Energy {
             div.toolbar { h2 { "Energy" } (viewer.spans(&Self::SPANS, &span.0)) }
             @if let Some(why) = &self.failure { p.caveat { "The power source cannot be read: " (inert(why)) } }
             @if let Some((audit, read)) = self.audit.as_ref().zip(self.read) {
-                @let end = Timestamp::from_second(audit.power.end_s as i64).unwrap_or_default();
+
                 @let is_old = self.lapsed || self.failure.is_some() || read.as_second() as f64 - audit.power.end_s > STOPPED_AFTER_S;
-                p.caveat[is_old].soft[!is_old] {
-                    @if is_old { "These figures are old. " }
-                    "The readings end at " (moment(end)) ", " (between(end, self.time)) " ago."
-                }
+                (end_of_readings(audit.power.end_s, self.time, is_old))
                 @if audit.sources.is_empty() { p { "No periodic waste was found, apart from any of our own." } }
                 @for source in &audit.sources { (Self::waste(audit, source)) }
                 (blocks(&[Block::Chart(power_chart("All devices", &audit.power.last(span.1.as_secs_f64())))]))

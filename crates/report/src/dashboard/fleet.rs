@@ -12,7 +12,7 @@ use wattchdog_runtime::alerts::GateSummary;
 use wattchdog_runtime::heartbeat::Absence;
 use wattchdog_text::display::{excerpt, figure, inert};
 
-use super::forms::{OrderForm, OrderKind, buttons};
+use super::forms::{OF_GATE, OrderForm, OrderKind, buttons, for_trip};
 use super::frame::{Page, Tone, Viewer, encoded, link, sentence, story_path};
 use super::lists::{ListChoice, PAGE_LENGTH};
 use crate::Exit;
@@ -183,20 +183,24 @@ impl FleetPage {
             h2 { "Fleet" }
             @if self.gates.is_empty() { p.soft { "No gate has run on this store. Add a [gate] to the config." } }
             @for gate in &self.gates { (gate.html()) }
-            @if let Some(gate) = self.gates.get(self.listed) { (self.list(viewer, choice, &gate.figures)) }
+            @if let Some(gate) = self.gates.get(self.listed) { (self.list(viewer, choice, gate)) }
         };
         Page::live("Fleet", self.time, main)
     }
 
-    fn list(&self, viewer: &Viewer, choice: &ListChoice, gate: &GateFigures) -> Markup {
+    fn list(&self, viewer: &Viewer, choice: &ListChoice, view: &GateView) -> Markup {
+        let gate = &view.figures;
         let states = Vec::from_iter(gate.by_state().into_keys().map(|(_, state)| state));
         let kept = html! {
             input type="hidden" name="gate" value=(gate.name);
             input type="hidden" name="enforce" value=(gate.enforce);
         };
-        let mut forms = vec![OrderForm::new(OrderKind::Disarm, &[("name", &gate.name)])];
-        if gate.tripped {
-            forms.insert(0, OrderForm::new(OrderKind::Reset, &[("gate", &gate.name)]));
+        let mut forms = vec![OrderForm::new(
+            OrderKind::Disarm,
+            &[("name", &gate.name), (OF_GATE, "")],
+        )];
+        if let Some(trip) = &view.trip {
+            forms.insert(0, for_trip(&gate.name, trip));
         }
         if gate.enforce {
             forms.push(OrderForm::new(OrderKind::Fabric, &[("gate", &gate.name)]));

@@ -1,7 +1,7 @@
 //! Each order's form, and which orders suit a server, a node or a GPU.
 
 use maud::{Markup, html};
-use wattchdog_control::gate::State;
+use wattchdog_control::gate::{State, Trip};
 use wattchdog_runtime::heartbeat::Absence;
 use wattchdog_text::display::inert;
 
@@ -39,6 +39,9 @@ const TARGETS: [(&str, &str); 4] = [
     ("gate", "Gate"),
 ];
 
+/// Among a form's values, it says that the name is a gate's. It is not sent.
+pub(super) const OF_GATE: &str = "of gate";
+
 #[derive(Clone)]
 pub struct OrderForm {
     pub kind: OrderKind,
@@ -69,8 +72,10 @@ impl OrderForm {
     fn label(&self) -> &'static str {
         match self.kind {
             OrderKind::Disarm if self.target().is_none() => "Disarm everything",
+            OrderKind::Disarm if self.value(OF_GATE).is_some() => "Disarm the gate",
             OrderKind::Disarm => "Disarm",
             OrderKind::Arm if self.value("all").is_some() => "Lift every stand-down",
+            OrderKind::Arm if self.target().is_none() => "Arm the whole fleet",
             OrderKind::Arm => "Arm",
             OrderKind::Restore => "Restore now",
             OrderKind::Forget => "Forget",
@@ -87,6 +92,7 @@ impl OrderForm {
     fn meaning(&self) -> String {
         let whom = self.target().unwrap_or("the whole fleet");
         match self.kind {
+OrderKind::Disarm if self.value(OF_GATE).is_some() => "Stops drains, repairs and terminations of all of this gate's nodes for a while. Good nodes are still admitted.".into(),
             OrderKind::Disarm => format!("Stops probes, restores, repairs and terminations of {whom} for a while."),
             OrderKind::Arm if self.value("all").is_some() => "Ends every stand-down, also those that others made for one server or node.".into(),
             OrderKind::Arm => format!("Ends the stand-down of {whom}, and allows restores again."),
@@ -106,7 +112,7 @@ impl OrderForm {
         html! { label { (label) input name=(name) value=(self.value(name).unwrap_or(usual)) required[is_required] maxlength="1000" autocomplete="off"; } }
     }
 
-    /// After a failure the target can be changed too, since it may be the mistake.
+    /// Only a GPU to condemn is typed in. Any other target is that of the button.
     fn form(&self, viewer: &Viewer, back: &str, failure: Option<&str>) -> Markup {
         html! {
             form.order method="post" action={ "/orders/" (self.kind.into_str()) } {
@@ -114,10 +120,10 @@ impl OrderForm {
                 @if let Some(why) = failure { p.failure role="alert" { (inert(why)) } }
                 input type="hidden" name="once" value=(viewer.nonce);
                 input type="hidden" name="back" value=(back);
-                @if let Some(all) = self.value("all") { input type="hidden" name="all" value=(all); }
+                @for name in ["all", "uid", "tripped"] { @if let Some(value) = self.value(name) { input type="hidden" name=(name) value=(value); } }
                 @for (name, label) in TARGETS {
                     @match self.value(name) {
-                        Some(value) if failure.is_none() && !value.is_empty() => input type="hidden" name=(name) value=(value);,
+                        Some(value) if self.kind != OrderKind::Condemn || failure.is_none() && !value.is_empty() => input type="hidden" name=(name) value=(value);,
                         Some(_) => (self.input(name, label, "", true)),
                         None => {},
                     }
@@ -163,7 +169,7 @@ pub(super) fn buttons(viewer: &Viewer, forms: &[OrderForm]) -> Markup {
                     } @else {
                         // The id keeps an open form with its own target while the page refreshes.
                         @let id = encoded(&format!("{} {:?}", form.label(), form.values));
-                        details id=(id) data-order=(form.kind.into_str()) {
+                        details id=(id) name="order" data-order=(form.kind.into_str()) {
                             summary.button { (form.label()) }
                             (form.form(viewer, &viewer.path, None))
                         }
@@ -200,7 +206,23 @@ pub(super) fn for_node(node: &Node) -> Vec<OrderForm> {
         State::KeptBack | State::Waiting | State::Testing => &[Retest, Admit, Hold],
         _ => &[Retest, Hold],
     };
-    let form =
-        |kind: &OrderKind| OrderForm::new(*kind, &[("node", &node.name), ("gate", &node.gate)]);
+    let form = |kind: &OrderKind| {
+        OrderForm::new(
+            *kind,
+            &[
+                ("node", &node.name),
+                ("gate", &node.gate),
+                ("uid", &node.uid),
+            ],
+        )
+    };
     kinds.iter().map(form).collect()
+}
+
+/// It is for this one trip, so an old form cannot settle a later one.
+pub(super) fn for_trip(gate: &str, trip: &Trip) -> OrderForm {
+    OrderForm::new(
+        OrderKind::Reset,
+        &[("gate", gate), ("tripped", &trip.at.to_string())],
+    )
 }

@@ -9,6 +9,9 @@ use crate::Exit;
 use crate::document::STYLE;
 
 pub const SCRIPT: &str = include_str!("live.js");
+const OPENING_WORDS: [&str; 12] = [
+    "a", "an", "in", "it", "its", "no", "not", "nothing", "restores", "the", "there", "this",
+];
 const PLACES: [(&str, &str); 8] = [
     ("/", "Overview"),
     ("/servers", "Servers"),
@@ -141,7 +144,7 @@ impl Page {
                         nav { @for (path, name) in PLACES { a href=(path) aria-current=[(Some(path) == place).then_some("page")] { (name) } } }
                     }
                     @if self.time.is_some() { p #stale role="alert" hidden {} }
-                    @if let Some(text) = &viewer.confirmation { p #done role="status" { (inert(text)) } }
+                    @if let Some(text) = &viewer.confirmation { p #done role="status" { (sentence(text)) } }
                     main #content { (self.main) }
                     footer {
                         "wattchdog " (env!("CARGO_PKG_VERSION"))
@@ -206,13 +209,14 @@ pub(super) fn moment(time: Timestamp) -> Markup {
     html! { time datetime=(time) { (time.strftime("%-d %b %R UTC")) } }
 }
 
-/// A message as a sentence of its own.
-pub(super) fn sentence(text: &str) -> String {
-    let text = inert(text);
-    let end = if text.ends_with(['.', '!', '?', '…']) {
-        ""
-    } else {
-        "."
-    };
-    format!("{text}{end}")
+/// A message as a sentence of its own, with what it has in backticks as code. A name at its start keeps its case.
+pub(super) fn sentence(text: &str) -> Markup {
+    let mut text = inert(text);
+    if OPENING_WORDS.contains(&text.split(' ').next().unwrap_or_default()) {
+        text[..1].make_ascii_uppercase();
+    }
+    if !text.ends_with(['.', '!', '?', '…']) {
+        text.push('.');
+    }
+    html! { @for (place, part) in text.split('`').enumerate() { @if place % 2 == 1 { code { (part) } } @else { (part) } } }
 }

@@ -26,6 +26,13 @@ function keyed(parent) {
   }));
 }
 
+// What has gone from the page stays, greyed, for as long as a form in it is open.
+function retire(node) {
+  const hasOpenForm = node.matches?.("[data-order][open], :has([data-order][open])");
+  if (hasOpenForm) node.classList.add("retired");
+  else node.remove();
+}
+
 function update(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
@@ -35,10 +42,11 @@ function update(old, fresh) {
   copyAttributes(old, fresh);
   const had = keyed(old);
   const wanted = keyed(fresh);
-  for (const [key, node] of had) if (!wanted.has(key)) node.remove();
+  for (const [key, node] of had) if (!wanted.has(key)) retire(node);
   let place = old.firstChild;
   for (const [key, node] of wanted) {
     const kept = had.get(key);
+    while (place !== kept && place?.classList?.contains("retired")) place = place.nextSibling;
     if (kept) update(kept, node);
     if (kept === place) place = place.nextSibling;
     else old.insertBefore(kept ?? node, place);
@@ -81,6 +89,10 @@ if (stale) {
   setTimeout(keepRefreshing, EVERY_MS);
   document.addEventListener("visibilitychange", () => document.hidden || refresh());
 }
+
+document.addEventListener("submit", (event) => {
+  if (event.target.closest(".retired")) event.preventDefault();
+});
 
 document.addEventListener("keydown", (event) => {
   const open = event.key === "Escape" && event.target.closest("details[open]");

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Serialize;
 use utoipa::ToSchema;
+use wattchdog_control::gate::AlertKind;
 use wattchdog_runtime::alerts::{Alert, Severity};
 use wattchdog_runtime::heartbeat::Absence;
 use wattchdog_text::display::{count, excerpt, inert};
@@ -65,6 +66,9 @@ impl Need {
     fn of_server(server: &Subject) -> Self {
         let next = match server.absence {
             Some(_) => "Start its watcher again, or forget the server if it is gone for good.",
+            None if server.stand_down.is_some() => {
+                "It is disarmed, so it is neither probed nor restored. Arm it when the work is done."
+            }
             None if server.gave_up => "Find out why restores do not help, and then arm it.",
             None if server.exit != Exit::Bad => {
                 "Check the server by hand. It is not restored while the probe cannot tell."
@@ -101,13 +105,10 @@ impl Need {
 
     fn of_gate(gate: &GateView) -> Vec<Self> {
         let name = &gate.figures.name;
-        let need = |tone, state, summary: String, next: &str, kinds: &[(OrderKind, &str)]| Self {
+        let need = |tone, state, summary: String, next: &str, forms| Self {
             next: Some(next.into()),
             path: Some(gate.figures.path()),
-            forms: kinds
-                .iter()
-                .map(|(kind, field)| OrderForm::new(*kind, &[(field, name)]))
-                .collect(),
+            forms,
             ..Self::new(name, tone, state, summary)
         };
         let mut needs = Vec::new();
@@ -119,7 +120,7 @@ impl Need {
                 "breaker tripped",
                 trip.reason.clone(),
                 next,
-                &[(OrderKind::Reset, "gate")],
+                vec![forms::for_trip(name, trip)],
             ));
         }
         match gate.absence {
@@ -132,14 +133,14 @@ impl Need {
                     "not running",
                     summary,
                     next,
-                    &[(OrderKind::Forget, "name")],
+                    vec![OrderForm::new(OrderKind::Forget, &[("name", name)])],
                 ));
             }
             None if gate.hindrances.is_empty() => {}
             None => {
                 let summary = format!("The gate {}", gate.hindrances.join("; "));
                 let next = "Mend what the message names. The gate keeps trying.";
-                needs.push(need(Tone::Unsure, "hindered", summary, next, &[]));
+                needs.push(need(Tone::Unsure, "hindered", summary, next, Vec::new()));
             }
         }
         needs
@@ -159,16 +160,17 @@ impl Need {
         }
     }
 
-    /// Takes the first alert about one of these subjects out of `alerts`.
+    /// Takes the alerts about these subjects out of `alerts`, whose first is the gravest.
     fn with_alert(mut self, subjects: &[&str], alerts: &mut Vec<&Alert>) -> Self {
         if let Some(place) = alerts
             .iter()
             .position(|alert| subjects.contains(&alert.subject.as_str()))
         {
-            let alert = alerts.remove(place);
+            let alert = alerts[place];
             self.alert = Some(alert.name.clone());
             self.since = self.since.or(Some(alert.since));
         }
+        alerts.retain(|alert| !subjects.contains(&alert.subject.as_str()));
         self
     }
 
@@ -179,7 +181,7 @@ impl Need {
             inert(&self.subject)
         };
         html! {
-            li id=(encoded(&format!("need {} {}", self.subject, self.forms.len()))) class={ "need " (self.tone.class()) } {
+            li id=(encoded(&format!("need {} {:?}", self.subject, self.path))) class={ "need " (self.tone.class()) } {
                 h4 {
                     @match &self.path { Some(path) => a href=(path) { (subject) }, None => span { (subject) } }
                     (self.tone.badge(&self.state))
@@ -196,7 +198,12 @@ impl Need {
 
 impl Needs {
     pub fn new(servers: &[Subject], gates: &[GateView], alerts: &[Alert]) -> Self {
-        let mut alerts = Vec::from_iter(alerts);
+        // That a node has been terminated is news, and calls for nothing.
+        let mut alerts = Vec::from_iter(
+            alerts
+                .iter()
+                .filter(|alert| alert.name != AlertKind::Terminated.into_str()),
+        );
         let mut items = Vec::new();
         let mut servers_without_verdict = 0;
         for server in servers.iter().filter(|server| server.exit != Exit::Good) {

@@ -13,6 +13,7 @@ use wattchdog_runtime::alerts::Alert;
 use wattchdog_text::display::{count, figure, inert};
 use wattchdog_text::duration::show;
 
+use super::energy::end_of_readings;
 use super::fleet::{GateFigures, GateView};
 use super::forms::{OrderForm, OrderKind, buttons};
 use super::frame::{Page, Viewer, encoded, link, moment};
@@ -21,6 +22,9 @@ use super::needs::Needs;
 use crate::between;
 use crate::orders::StandDownView;
 use crate::status::Subject;
+
+/// As the report of `usage` names them, in its order.
+const STATES: [&str; 4] = ["working", "held and idle", "held by nobody", "unknown"];
 
 #[derive(Serialize, ToSchema)]
 pub struct Overview {
@@ -56,6 +60,8 @@ pub struct Monitoring {
     /// What the probes of the priced servers draw. `None` while none has a price.
     pub watts: Option<f64>,
     pub priced_servers: usize,
+    /// The end of the power readings behind that, in Unix seconds.
+    pub readings_end_s: Option<f64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -95,13 +101,18 @@ impl Savings {
 impl Spending {
     fn html(&self, now: Timestamp) -> Markup {
         let total: f64 = self.gpu_hours.iter().map(|(_, hours)| hours).sum();
-        let states = || self.gpu_hours.iter().enumerate();
+        let states = || {
+            STATES
+                .iter()
+                .zip(self.gpu_hours.iter().map(|(_, hours)| hours))
+                .enumerate()
+        };
         html! {
             @for line in self.headline.iter().take(1) { p { b { (inert(line)) } } }
             div.shares { @for (place, (state, hours)) in states() { i class={ "state" (place) } title=(state) style={ "flex-grow:" (hours) } {} } }
             p.legend {
                 @for (place, (state, hours)) in states() {
-                    a class={ "state" (place) } href="/usage" { b { (percent(hours / total)) } " " span { (state.replace('_', " ")) } }
+                    a class={ "state" (place) } href="/usage" { b { (percent(hours / total)) } " " span { (state) } }
                 }
             }
             @for line in self.headline.iter().skip(2).take(1) { p { (inert(line)) " " a href="/usage" { "See what to do" } "." } }
@@ -130,6 +141,7 @@ impl Overview {
         let Monitoring {
             watts,
             priced_servers,
+            readings_end_s,
         } = &self.monitoring;
         let savings = &self.savings;
         let price = |amount| Price {
@@ -151,6 +163,7 @@ impl Overview {
                         "of tests saved (estimate)"
                     }
                 }
+                @if let Some(end) = readings_end_s.filter(|_| watts.is_some()) { (end_of_readings(end, self.time, false)) }
                 p.soft {
                     @if watts.is_some() { "The watts are measured on " (count(*priced_servers as u64, "server")) ". " }
                     @else { "To measure the probes, give [power] and each server's cards. " }

@@ -145,7 +145,7 @@ pub fn repairs(
     let states = Vec::from_iter(all.iter().map(|repair| repair.state));
     let main = html! {
         div.toolbar { h2 { "Repairs" } (viewer.spans(spans.0, spans.1)) }
-        p { b { (count(out as u64, "node")) } " out of service for a fault now, and " (count((all.len() - out) as u64, "fault")) " ended in this span." }
+        p { b { (count(out as u64, "node")) } " out of service now, and " (count((all.len() - out) as u64, "outage")) " ended in this span." }
         @if all.is_empty() {
             p.soft { "Faults are recorded by a gate that enforces, and by check --slurm." }
         } @else {

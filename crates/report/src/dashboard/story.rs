@@ -11,7 +11,7 @@ use wattchdog_health::ledger::Status;
 use wattchdog_runtime::journal::{RESTORE_STARTED, Record};
 use wattchdog_text::display::{count, inert};
 
-use super::energy::{power_chart, price, span};
+use super::energy::{end_of_readings, power_chart, price, span};
 use super::fleet::node_tone;
 use super::forms::{self, OrderForm, OrderKind, buttons};
 use super::frame::{Page, Tone, Viewer, encoded, link, moment, sentence};
@@ -48,21 +48,25 @@ impl Story {
     pub const RECORDS_A_PAGE: u32 = 200;
     pub const SPANS: [&str; 4] = ["1h", "6h", "24h", "7d"];
 
-    /// Puts the probes and restores of this span on the chart. `height` gives a probe's from how long it took.
-    fn mark(&self, chart: &mut Chart, span: &std::ops::Range<i64>, height: impl Fn(f64) -> f64) {
+    /// Puts the probes and restores of this span on the chart. Each probe is at `height`, or else at the seconds that it took.
+    fn mark(&self, chart: &mut Chart, span: &std::ops::Range<i64>, height: Option<f64>) {
         let place = |time: Timestamp| {
             span.contains(&time.as_microsecond())
                 .then(|| (time.as_microsecond() - span.start) as f64 / 1e6)
         };
-        for (name, style, has_passed) in [
-            ("probe passed", Style::Dots, true),
-            ("did not", Style::Faults, false),
-        ] {
+        for (name, has_passed) in [("probe passed", true), ("probe did not pass", false)] {
+            let style = match (height, has_passed) {
+                (Some(_), _) => Style::Events {
+                    are_faults: !has_passed,
+                },
+                (None, true) => Style::Dots,
+                (None, false) => Style::Faults,
+            };
             let point = |record: &Record| {
                 let took = record.fields.get("took_s")?.as_f64()?;
                 Some((
                     place(record.text("started")?.parse().ok()?)?,
-                    Some(height(took)),
+                    Some(height.unwrap_or(took)),
                 ))
             };
             let matching = self
@@ -102,7 +106,7 @@ impl Story {
             let power = &power.last(self.span.1.as_secs_f64());
             let mut chart = power_chart("Its GPUs", power);
             let low = 0.04 * chart.y.range.end;
-            self.mark(&mut chart, &span(power), |_| low);
+            self.mark(&mut chart, &span(power), Some(low));
             charts.push(Block::Chart(chart));
         }
         let probes = || {
@@ -124,7 +128,7 @@ impl Story {
                 series: Vec::new(),
                 marks: Vec::new(),
             };
-            self.mark(&mut chart, &span, |took| took);
+            self.mark(&mut chart, &span, None);
             charts.push(Block::Chart(chart));
         }
         charts
@@ -136,7 +140,7 @@ impl Story {
             .iter()
             .rfind(|record| record.kind == "probe.paced");
         html! {
-            @for remark in server.remarks() { p.caveat { (remark) } }
+            @for remark in server.remarks() { p.caveat { (sentence(&remark)) } }
             (buttons(viewer, &forms::for_server(server)))
             section #facts .panel {
                 dl {
@@ -148,7 +152,10 @@ impl Story {
                     @if let Some(pace) = pace { dt { "Power budget" } dd { (inert(&pace.message)) } }
                     dt { "Restores" } dd { (server.restoring()) }
                 }
-                @if let Some(metered) = &self.metered { (price(metered)) }
+                @if let Some(metered) = &self.metered {
+                    (price(metered))
+                    @if !metered.power.watts.is_empty() { (end_of_readings(metered.power.end_s, self.time, false)) }
+                }
             }
             (viewer.spans(&Self::SPANS, &self.span.0))
             (blocks(&self.charts()))

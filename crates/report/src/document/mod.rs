@@ -104,6 +104,10 @@ pub enum Style {
     Dots,
     /// Dots that stand out.
     Faults,
+    /// Dots whose height means nothing.
+    Events {
+        are_faults: bool,
+    },
     /// One of several alike, by its place among them.
     OneOf(usize),
 }

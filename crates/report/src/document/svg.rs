@@ -23,8 +23,8 @@ fn class(style: Style) -> &'static str {
         Style::Main => "main",
         Style::Second => "second",
         Style::Reference => "reference",
-        Style::Dots => "dots",
-        Style::Faults => "dots faults",
+        Style::Dots | Style::Events { are_faults: false } => "dots",
+        Style::Faults | Style::Events { are_faults: true } => "dots faults",
         Style::OneOf(place) => HUES[place % HUES.len()],
     }
 }
@@ -48,7 +48,11 @@ fn path(series: &Series, chart: &Chart) -> String {
                 write!(path, "M{x:.1} {y:.0}h0")
             };
         }
-        is_down = y.is_some() && !matches!(series.style, Style::Dots | Style::Faults);
+        is_down = y.is_some()
+            && !matches!(
+                series.style,
+                Style::Dots | Style::Faults | Style::Events { .. }
+            );
     }
     path
 }
@@ -74,12 +78,10 @@ fn readings(chart: &Chart) -> Vec<Option<String>> {
         for (text, point) in strips.iter_mut().zip(highest) {
             if let Some((x, y)) = point {
                 let text = text.get_or_insert_with(|| chart.x.in_words(x));
-                let _ = write!(
-                    text,
-                    "\n{}: {}",
-                    inert(&series.name),
-                    inert(&chart.y.in_words(y))
-                );
+                let _ = write!(text, "\n{}", inert(&series.name));
+                if !matches!(series.style, Style::Events { .. }) {
+                    let _ = write!(text, ": {}", inert(&chart.y.in_words(y)));
+                }
             }
         }
     }

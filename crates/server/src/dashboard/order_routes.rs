@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 use utoipa::openapi::path::{HttpMethod, OperationBuilder};
 use utoipa::openapi::request_body::RequestBodyBuilder;
 use utoipa::openapi::{Content, Paths, Ref, ResponseBuilder, SecurityRequirement};
-use wattchdog_adapters::secrets::quote;
+use wattchdog_adapters::secrets::{quote, scrub};
 use wattchdog_app::orders::Operator;
 use wattchdog_report::dashboard::{OrderForm, OrderKind};
 
@@ -88,7 +88,7 @@ impl Site {
             Ok(result) => result,
             Err(_) => Err(ApiError::unavailable(
                 "the store cannot be used",
-                "it did not answer in time",
+                "it did not answer in time, so see the history for whether the order was taken",
             )),
         }
     }
@@ -184,12 +184,16 @@ async fn from_form<O: Order + Signed>(
             } else {
                 &back
             },
-            &format!("Done: {message}"),
+            &message,
         ),
         Err(error) => {
             let error = explained(kind, error);
             let mut viewer = site.viewer(&headers, &uri);
             viewer.path.clone_from(&back);
+            let values = values
+                .into_iter()
+                .map(|(name, value)| (name, scrub(&value)))
+                .collect();
             let page = OrderForm { kind, values }.failed(&viewer, &back, &error.message());
             (error.status(), site.show(&headers, &viewer, &page)).into_response()
         }

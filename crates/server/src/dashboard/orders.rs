@@ -2,10 +2,11 @@
 //!
 //! An unknown field is refused: with its name in the wrong field, an order would be one for the whole fleet.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::ToSchema;
-use wattchdog_adapters::secrets::quote;
+use wattchdog_adapters::secrets::{quote, scrub};
 use wattchdog_app::orders::Operator;
 use wattchdog_app::orders::stand_downs::{self, NO_SUCH_NAME, UnknownName};
 use wattchdog_app::values::{Name, Time};
@@ -69,6 +70,9 @@ fn wrong(why: &str) -> ApiError {
 }
 
 fn parse<T: std::str::FromStr<Err: std::fmt::Display>>(field: &str, text: &str) -> Result<T> {
+    if scrub(text) != text {
+        return Err(wrong(&format!("{field}: this is a secret, and no name")));
+    }
     text.trim()
         .parse()
         .map_err(|why| wrong(&format!("{field}: {why}")))
@@ -120,16 +124,24 @@ impl Order for Arm {
             return Err(ApiError::NotFound(NO_SUCH_NAME.into()));
         }
         let whom = self.name.as_deref().unwrap_or("the fleet");
-        let is_armed = self.name.is_none() || view.still_disarmed.is_empty();
-        let state = if is_armed {
-            "is armed"
-        } else {
-            "stays disarmed by another stand-down"
-        };
-        Ok(format!(
-            "{whom} {state}; {} lifted",
+        let remaining = count(view.still_disarmed.len() as u64, "other stand-down");
+        let mut parts = vec![match (&self.name, view.still_disarmed.is_empty()) {
+            (_, true) => format!("{whom} is armed"),
+            (Some(_), false) => format!("{whom} is STILL disarmed, by {remaining}"),
+            (None, false) => format!("{whom} is armed, apart from {remaining}"),
+        }];
+        parts.push(format!(
+            "{} lifted",
             count(view.lifted.len() as u64, "stand-down")
-        ))
+        ));
+        if !view.resumed.is_empty() {
+            parts.push(format!(
+                "restores are allowed again for {}",
+                view.resumed.join(", ")
+            ));
+        }
+        parts.extend(view.warnings);
+        Ok(parts.join("; "))
     }
 }
 
@@ -141,11 +153,13 @@ order! {
 
 impl Order for Restore {
     async fn give(&self, _: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
-        operator.begin_restore(&self.name).await?;
-        Ok(format!(
-            "the restore of {} has begun; its history will have the result",
-            self.name
-        ))
+        let name = &self.name;
+        Ok(match operator.begin_restore(name).await? {
+            true => format!("the restore of {name} has begun; its history will have the result"),
+            false => format!(
+                "the watcher of {name} has not answered yet, and may still restore it; see its history before you ask again"
+            ),
+        })
     }
 }
 
@@ -207,7 +221,18 @@ impl Order for Condemn {
         operator
             .condemn(&id, self.reason.trim(), parole.map(|time| time.0))
             .await?;
-        Ok(format!("{} is condemned", in_words(&id)))
+        let (uuid, serial) = id.parts();
+        let entries = operator
+            .store
+            .look_up(uuid.as_slice(), serial.as_slice())
+            .await?;
+        let is_known = entries.0.values().any(|entry| entry.last_seen.is_some());
+        let doubt = if is_known {
+            ""
+        } else {
+            ", but no such GPU has ever been seen. If the id is mistyped, pardon it"
+        };
+        Ok(format!("{} is condemned{doubt}", in_words(&id)))
     }
 }
 
@@ -220,10 +245,10 @@ async fn order_gate(
 ) -> Result<String> {
     let given = operator.order_gate(verb, nodes, gate).await?;
     let answers = operator.answers(given).await?.orders;
-    let has_several = answers.len() > 1;
+
     let messages = answers.iter().map(|answer| match &answer.node {
-        Some(node) if has_several => format!("{node}: {}", answer.message),
-        _ => answer.message.clone(),
+        Some(node) => format!("{node}: {}", answer.message),
+        None => answer.message.clone(),
     });
     let message = Vec::from_iter(messages).join("; ");
     match answers
@@ -240,11 +265,25 @@ order! {
         gate: Option<String>,
         #[serde(default)]
         uphold: bool,
+        /// When the breaker tripped. The order is refused if that trip is over.
+        tripped: Option<Timestamp>,
     }
 }
 
 impl Order for ResetBreaker {
     async fn give(&self, _: OrderKind, _: &Site, operator: Operator<'_>) -> Result<String> {
+        if let Some(time) = self.tripped {
+            let gates = operator.store.gate_summaries().await?;
+            if gates
+                .iter()
+                .filter_map(|gate| gate.trip.as_ref())
+                .all(|trip| trip.at != time)
+            {
+                return Err(ApiError::Conflict(
+                    "that trip of the breaker is over; look at the gate again".into(),
+                ));
+            }
+        }
         let verb = if self.uphold {
             Verb::Uphold
         } else {
@@ -258,6 +297,8 @@ order! {
     struct NodeOrder {
         node: String,
         gate: Option<String>,
+        /// The order is refused if the node with this name has another UID.
+        uid: Option<String>,
     }
 }
 
@@ -269,6 +310,15 @@ impl Order for NodeOrder {
             _ => Verb::Retest,
         };
         let Name(node) = parse("node", &self.node)?;
+        if let Some(uid) = &self.uid {
+            let gates = operator.store.gates(Some(&node)).await?;
+            let mut records = gates.iter().flat_map(|gate| &gate.nodes);
+            if !records.any(|record| !record.is_gone() && record.target.uid.to_string() == *uid) {
+                return Err(ApiError::Conflict(format!(
+                    "{node} has left, or is another machine now; look at its page again"
+                )));
+            }
+        }
         order_gate(operator, verb, vec![node], self.gate.as_deref()).await
     }
 }

@@ -144,7 +144,11 @@ impl Site {
 #[utoipa::path(get, path = "/overview", responses((status = 200, description = "Done.", body = Overview), (status = "default", description = "Why not.", body = ErrorBody)))]
 pub(super) async fn overview(site: Shared, _: ()) -> Result<Overview> {
     let (store, now, settings) = (&site.store, host::now(), site.settings());
-    let prices = findings::digest(store).await?.prices;
+    let findings::Digest {
+        prices,
+        readings_end_s,
+        ..
+    } = findings::digest(store).await?;
     let alerts = site.alerts().await?;
     let stand_downs = store.stand_downs().await?;
     let subjects = site.subjects(&stand_downs).await?;
@@ -166,6 +170,7 @@ pub(super) async fn overview(site: Shared, _: ()) -> Result<Overview> {
         monitoring: Monitoring {
             watts: prices.iter().map(|price| price.2).reduce(|a, b| a + b),
             priced_servers: prices.len(),
+            readings_end_s,
         },
         savings: Savings::new(
             store.condemned_count().await?,
@@ -321,8 +326,15 @@ pub(super) async fn explain(site: Shared, ask: StoryQuery) -> Result<Explanation
 #[utoipa::path(get, path = "/search", params(SearchQuery), responses((status = 200, description = "Done.", body = Found), (status = "default", description = "Why not.", body = ErrorBody)))]
 pub(super) async fn search(site: Shared, ask: SearchQuery) -> Result<Found> {
     let (store, text) = (&site.store, ask.q.trim());
+    // A server's name may have any letters, and SQLite knows the case of ASCII alone.
+    let servers = store
+        .subjects(None)
+        .await?
+        .into_iter()
+        .map(|server| server.name);
+    let servers = servers.filter(|name| name.to_lowercase().contains(&text.to_lowercase()));
     let mut found = Found {
-        servers: store.servers_named(text, PAGE_LENGTH).await?,
+        servers: servers.take(PAGE_LENGTH as usize).collect(),
         nodes: store.nodes_named(text, PAGE_LENGTH).await?,
         gpus: Vec::new(),
     };

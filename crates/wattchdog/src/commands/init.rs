@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -89,8 +89,10 @@ pub async fn init(Arguments { out, port }: Arguments, json: bool) -> Result<Exit
     let written =
         File::create_new(&out).and_then(|mut file| file.write_all(found.config().as_bytes()));
     written.map_err(|error| {
-        Error::new(format!("{}: {error}", found.file))
-            .help("init never overwrites a file; name a new one with --out")
+        Error::new(format!("{}: {error}", found.file)).help(match error.kind() {
+            ErrorKind::AlreadyExists => "init never overwrites a file; name a new one with --out",
+            _ => "name a file that you can write with --out",
+        })
     })?;
     Ok(console::show(&found, json))
 }

@@ -17,16 +17,16 @@ fn with_examples() -> Sandbox {
 }
 
 #[test]
-fn the_readme_shows_what_the_examples_give() {
+fn the_guide_shows_what_the_examples_give() {
     let ran = with_examples().line("audit power.csv.gz --requests requests.log");
-    let readme = std::fs::read_to_string(format!("{EXAMPLES}/../README.md")).unwrap();
+    let guide = std::fs::read_to_string(format!("{EXAMPLES}/../docs/guides/pay.md")).unwrap();
     let answer = ran.out.split("\n\nOther timers").next().unwrap();
     assert!(
         answer.starts_with("Every 60.78 s, 16 of 22 cards run hot for 20 s.\n"),
         "{answer}{}",
         ran.err
     );
-    assert!(readme.contains(answer), "{answer}");
+    assert!(guide.contains(answer), "{answer}");
 }
 
 #[test]

@@ -106,11 +106,10 @@ fn a_pass_has_the_measurements_and_says_what_was_covered() {
         0,
         &[
             "ok: 1 GPU gave no wrong answer in 1s of load. Not tested under load: 1 other GPU",
-            "Speed was not judged",
             "on every SM",
             "A pass covers only these tests",
             "condemn no card",
-            "burn: start on 1 GPU",
+            "burn: memory on 1 GPU",
         ],
     );
     assert!(!ran.out.contains("free of"));
@@ -598,7 +597,9 @@ fn a_gpu_that_shares_the_hosts_memory_leaves_half_of_it() {
 #[test]
 fn one_earlier_pass_shows_a_card_that_is_far_slower_in_a_run_of_another_length() {
     let sandbox = machine(1, "");
-    assert_eq!(burn(&sandbox, "--record").code, 0);
+    sandbox
+        .line(&format!("{BURN} --record"))
+        .says(0, &["Speed was not judged"]);
     let ran = sandbox
         .env("STAND_IN_FAULTS", "0:slow=0.5")
         .line("burn --for 2s --root root --json");

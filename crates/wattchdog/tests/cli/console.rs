@@ -155,6 +155,14 @@ fn a_form_keeps_what_was_typed_acts_once_and_says_what_it_did() {
         404
     );
 
+    let (status, reply) = send(
+        &service,
+        &session,
+        "condemn",
+        &format!("id={TOKEN}&reason={TOKEN}"),
+    );
+    assert!(status == 400 && !reply.contains(TOKEN), "{reply}");
+
     let click = || {
         send(
             &service,
@@ -174,7 +182,7 @@ fn a_form_keeps_what_was_typed_acts_once_and_says_what_it_did() {
     )
     .1;
     for part in [
-        "Done: a is disarmed for 2h",
+        " is disarmed for 2h",
         "is disarmed until",
         "by on-call",
         "Reason: new fans",
@@ -354,6 +362,26 @@ fn the_demos_pages_agree_with_the_commands_and_download() {
         303
     );
     assert!(page(&demo, &session, "/fleet?state=held").contains(&format!(">{name}</a>")));
+
+    assert_eq!(
+        send(
+            &demo,
+            &session,
+            "gate/admit",
+            &format!("node={name}&uid=another&reason=a")
+        )
+        .0,
+        409
+    );
+    let (status, reply) = send(
+        &demo,
+        &session,
+        "gate/reset",
+        "tripped=2026-03-01T00:00:00Z&reason=a",
+    );
+    assert!(status == 409 && reply.contains("that trip of the breaker is over"));
+    command("disarm gpu-1").says(0, &[]);
+    command("arm coordinator").says(1, &["still disarmed", "gpu-1"]);
 
     let energy = page(&demo, &session, "/energy");
     assert!(

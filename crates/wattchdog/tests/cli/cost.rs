@@ -78,11 +78,11 @@ fn the_quoted_node_draws_over_three_times_what_the_naive_model_says() {
 }
 
 #[test]
-fn the_readme_shows_what_its_command_gives() {
+fn the_guide_shows_what_its_command_gives() {
     let line = format!("cost {H200} --utilisation 15% --price-per-kwh $0.12 --price-per-hour 9");
     let out = Sandbox::without_state().line(&line).out;
     assert!(
-        include_str!("../../../../README.md").contains(out.split("\n\n").next().unwrap()),
+        include_str!("../../../../docs/guides/pay.md").contains(out.split("\n\n").next().unwrap()),
         "{out}"
     );
 }

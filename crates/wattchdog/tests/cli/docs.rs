@@ -1,5 +1,5 @@
 //! Runs the docs' commands as they stand, against a mock server. Those that need more are only parsed, by
-//! a test beside the flags, and the live suite runs their like.
+//! a test beside the flags, and the live suite runs their like. `tests/guides` runs the guides' commands.
 
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
@@ -78,7 +78,7 @@ fn the_commands_work_in_the_order_of_their_pages() {
     let (sandbox, server, mut watchers) = (furnished(), Mock::vllm(), Vec::new());
     let mut commands = manual::commands();
     commands.retain(|(_, command)| !NEED_MORE.iter().any(|need| command.contains(need)));
-    assert!(commands.len() > 20);
+    assert!(commands.len() > 15);
     for (page, command) in commands {
         let (command, plain) = (
             command.replace("http://127.0.0.1:8080", &server.url),
