@@ -140,7 +140,7 @@ fn an_operator_signs_in_once_and_gives_orders_on_a_phone() {
     browser.search("COORD");
     browser.shows("Last proof of life");
     browser.order("restore", "a rehearsal");
-    browser.shows("the restore of coordinator has begun");
+    browser.shows("The restore of coordinator has begun");
     browser.fill("disarm", "<b>new</b> fans");
     browser.act("details[open] [name=for]", "value", "x");
     browser.act("details[open] button", "click", "");
@@ -210,6 +210,7 @@ fn a_page_stays_live_around_an_open_form_and_says_when_it_cannot() {
     browser.sign_in(&demo.said("Token: "));
     browser.act("#stand-downs summary", "click", "");
     browser.act("details[open] [name=reason]", "value", "half a reas");
+    browser.script("scrollTo(0, 60)");
     let store = demo.said("This fleet is simulated. Store: ");
     sandbox
         .run(&[

@@ -84,9 +84,9 @@ impl Outcome {
                     run.model,
                     run.bytes,
                     if run.is_all_reduce {
-                        ""
+                        ", all-reduce"
                     } else {
-                        ", not all-reduce"
+                        ""
                     }
                 ),
             },

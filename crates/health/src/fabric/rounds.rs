@@ -159,7 +159,7 @@ impl Search {
         let needs_usual_across_racks = |member: usize| {
             !round.standing.has_passed[member] && round.standing.may_be_oversubscribed(member)
         };
-        if self.rounds == 2 && (0..self.members.len()).any(needs_usual_across_racks) {
+        if matches!(self.rounds, 2 | 3) && (0..self.members.len()).any(needs_usual_across_racks) {
             round.pair_up(|_, _| true, |_, pair| self.crosses_racks(pair));
         }
         if self.rounds == 1 || self.members.len() <= FEW_NODES {

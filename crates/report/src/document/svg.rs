@@ -113,7 +113,7 @@ pub fn chart(chart: &Chart) -> Markup {
                         @let (left, is_far) = (offset("left", chart.x.share(*x)), chart.x.share(*x) > 0.7);
                         @match y {
                             Some(y) => span.point.far[is_far] style={ (left) ";" (offset("bottom", chart.y.share(*y))) } { b { (inert(label)) } },
-                            None => span.rule style=(left) { (inert(label)) },
+                            None => span.rule.far[is_far] style=(left) { (inert(label)) },
                         }
                     }
                 }

@@ -7,6 +7,7 @@ mod gate;
 mod health;
 mod history;
 mod ledger;
+mod lists;
 mod moving;
 mod nodes;
 mod precedence;
