@@ -84,7 +84,7 @@ def fill(binary: str) -> str:
     # A tenth of the machines have had a fault, and those that have gone lived for a month each.
     for start, count, ended in [("a", NODES, "NULL"), ("t", GONE, f"seen_at - {YEAR // GONE} * n")]:
         uid, seen = f"'{start}' || n", f"coalesce({ended}, seen_at) - {YEAR // 12}"
-        multiply(store, "machines", "true", count, uid=uid, seen_at=seen, ended_at=ended)
+        multiply(store, "machines", "true", count, uid=uid, host=uid, seen_at=seen, ended_at=ended)
         multiply(store, "outages", "true", count // 10, uid=f"{uid} || '0'")
     uuid = "printf('GPU-%08x-5f60-4d1e-8a7b-b5c6d7e8f901', n + {})"
     for where, count, first in [("ruling = 'condemned'", 3000, 0), ("ruling = ''", 500_000, 3000)]:
@@ -144,9 +144,13 @@ def main() -> None:
             time.sleep(8)
             quiet = latest_tick()
             for path in paths:
-                Path("page").write_bytes(get(port, path)[1])
+                first, page = get(port, path)
+                Path("page").write_bytes(page)
                 own, peer = worst_hundredth(port, path), worst_hundredth(other, "/page")
-                print(f"{path}: {own:.0f} ms, {own / peer:.0f} times nginx's", flush=True)
+                times = (
+                    f"{own:.0f} ms, {own / peer:.0f} times nginx's; the first took {first:.0f} ms"
+                )
+                print(f"{path}: {times}", flush=True)
             print(f"A tick was at most {latest_tick():.0f} ms late; with no load, {quiet:.0f} ms")
 
 

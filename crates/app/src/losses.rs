@@ -182,7 +182,6 @@ impl ClaimQuery<'_> {
 
     /// `entries` has at least the cards that are asked for.
     pub async fn run(&self, store: &SqlStore, entries: &Entries) -> store::Result<Claims> {
-        let lives = store.faulty_machines(&self.span).await?;
         let mut claims = Vec::<(Claim, Option<String>)>::new();
         for entry in entries.shown() {
             let (uuid, serial) = (entry.uuid.as_ref(), entry.serial.as_ref());
@@ -194,6 +193,10 @@ impl ClaimQuery<'_> {
                 continue;
             };
             let (mut claim, raw) = store.claim_of(entry, decision).await?;
+            let mut lives = Vec::new();
+            for stay in &claim.stays {
+                lives.extend(store.machines_at(&stay.place, &self.span).await?);
+            }
             claim.lengthen(&lives, self.span.end);
             claim.stays.retain_mut(|stay| {
                 self.is_at_provider(&stay.place) && stay.bill(&self.span, self.minimum)
@@ -207,6 +210,7 @@ impl ClaimQuery<'_> {
         }
         let mut replaced = Vec::new();
         if self.ids.is_empty() {
+            let lives = store.faulty_machines(&self.span).await?;
             replaced = claim::replaced(&lives, claims.iter().flat_map(|(claim, _)| &claim.stays));
             replaced.retain_mut(|(stay, _)| {
                 self.is_at_provider(&stay.place) && stay.bill(&self.span, self.minimum)

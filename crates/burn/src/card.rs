@@ -12,15 +12,13 @@ use crate::driver::{Capability, Gpu};
 use crate::kernels::{self, Ptx};
 use crate::memory::{Kind, Memory, Pattern};
 use crate::sensors::{self, Reading, Sensors};
-use crate::{Order, Reporter, Result, Stage};
+use crate::{Order, Reporter, Result, STRETCHES, Stage};
 
 /// Each stage's share of the run.
 const MEMORY: f64 = 0.15;
 const ARITHMETIC: f64 = 0.25;
 const STEADY: f64 = 0.45;
 const STEPS: f64 = 0.15;
-/// A rate is measured over so many stretches of time, so that one slow moment cannot make a card slow.
-pub const STRETCHES: usize = 5;
 /// After a wrong answer, the same data is tried so many times more.
 const REPEATS: u32 = 3;
 /// One step is load for half of this, and then rest.

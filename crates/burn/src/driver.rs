@@ -335,7 +335,7 @@ impl Gpu {
         const COPIES: usize = 4;
         copy()?;
         let mut rates = Vec::new();
-        for _ in 0..crate::card::STRETCHES {
+        for _ in 0..crate::STRETCHES {
             let time = self.time(|| (0..COPIES).try_for_each(|_| copy()))?;
             rates.push((COPIES * bytes) as f64 / time.as_secs_f64() / 1e9);
         }

@@ -21,6 +21,9 @@ use wattchdog_health::burn::{End, Links, Load};
 pub use kernels::digest as kernels_digest;
 pub use sensors::Reading;
 
+/// A rate is measured over so many stretches of time, so that one slow moment cannot make a card slow.
+const STRETCHES: usize = 5;
+
 /// What one child is to do.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {

@@ -118,9 +118,11 @@ CREATE TABLE machines (
     uid      TEXT   NOT NULL,
     seen_at  BIGINT NOT NULL,
     ended_at BIGINT,
+    host     TEXT   NOT NULL,  -- its instance's id, or without one its node's name
     machine  TEXT   NOT NULL,  -- a JSON object, to which fields may be added
     PRIMARY KEY (gate, uid)
 );
+CREATE INDEX machines_by_host ON machines (host);
 
 -- Each time that a fault had one of them out of service.
 CREATE TABLE outages (
@@ -140,3 +142,6 @@ CREATE TABLE gpu_runs (
     PRIMARY KEY (peers, gpu, at)
 );
 CREATE INDEX gpu_runs_by_time ON gpu_runs (peers, at);
+
+-- For the list of nodes with the latest change first.
+CREATE INDEX nodes_by_age ON nodes (gate, since_at DESC, name, state) WHERE gone = 0;

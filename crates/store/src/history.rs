@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use sqlx::{AnyConnection, AssertSqlSafe};
 use wattchdog_control::gate::HistoryChanges;
 use wattchdog_health::history::MachineLife;
+use wattchdog_health::ledger::Place;
 use wattchdog_runtime::store::Result;
 
 use crate::rows::{Fields, ROWS_A_STATEMENT, places, storable};
@@ -20,6 +21,14 @@ fn to_json(value: &impl Serialize) -> String {
 
 fn from_json<T: DeserializeOwned>(row: &Fields, column: &'static str) -> sqlx::Result<T> {
     Fields::valid(column, serde_json::from_str(&row.text(column)?).ok())
+}
+
+fn host(place: &Place) -> &str {
+    if place.instance.is_empty() {
+        &place.node
+    } else {
+        &place.instance
+    }
 }
 
 /// It may be repeated. A machine keeps the time at which it was first written.
@@ -38,15 +47,16 @@ pub(crate) async fn write(
     );
     for machines in Vec::from_iter(machines.into_values()).chunks(ROWS_A_STATEMENT) {
         let mut upsert = sqlx::query(AssertSqlSafe(format!(
-            "INSERT INTO machines (gate, uid, seen_at, machine) VALUES {}
-             ON CONFLICT (gate, uid) DO UPDATE SET machine = excluded.machine, ended_at = NULL",
-            places(machines.len(), 4)
+            "INSERT INTO machines (gate, uid, seen_at, host, machine) VALUES {}
+             ON CONFLICT (gate, uid) DO UPDATE SET host = excluded.host, machine = excluded.machine, ended_at = NULL",
+            places(machines.len(), 5)
         )));
         for machine in machines {
             upsert = upsert
                 .bind(gate)
                 .bind(storable(&machine.uid))
                 .bind(now.as_microsecond())
+                .bind(storable(host(&machine.place)))
                 .bind(to_json(machine));
         }
         upsert.execute(&mut *tx).await?;
@@ -78,17 +88,29 @@ pub(crate) async fn write(
 impl SqlStore {
     /// The machines that were ours at some time in `span`, each with all its outages.
     pub async fn machines(&self, span: &Range<Timestamp>) -> Result<Vec<MachineLife>> {
-        self.machines_where("", span).await
+        self.machines_where("", None, span).await
     }
 
     /// As [`Self::machines`], without those that have never had an outage.
     pub async fn faulty_machines(&self, span: &Range<Timestamp>) -> Result<Vec<MachineLife>> {
-        self.machines_where("AND outage IS NOT NULL", span).await
+        self.machines_where("AND outage IS NOT NULL", None, span)
+            .await
+    }
+
+    /// As [`Self::machines`], of one instance.
+    pub async fn machines_at(
+        &self,
+        place: &Place,
+        span: &Range<Timestamp>,
+    ) -> Result<Vec<MachineLife>> {
+        self.machines_where("AND host = $3", Some(host(place)), span)
+            .await
     }
 
     async fn machines_where(
         &self,
         condition: &str,
+        host: Option<&str>,
         span: &Range<Timestamp>,
     ) -> Result<Vec<MachineLife>> {
         let query = sqlx::query(AssertSqlSafe(format!(
@@ -96,9 +118,12 @@ impl SqlStore {
              LEFT JOIN outages ON outages.gate = machines.gate AND outages.uid = machines.uid
              WHERE (seen_at < $2 OR began_at < $2) AND coalesce(ended_at, $1) >= $1 {condition} ORDER BY began_at"
         )));
-        let query = query
+        let mut query = query
             .bind(span.start.as_microsecond())
             .bind(span.end.as_microsecond());
+        if let Some(host) = host {
+            query = query.bind(storable(host));
+        }
         run(async {
             let mut lives = BTreeMap::new();
             for row in query.fetch_all(&self.readers).await?.iter().map(Fields) {
