@@ -48,7 +48,7 @@ impl Searches {
 }
 
 impl Gate {
-    pub(super) fn start_pairs(&mut self, step: usize, nodes: Vec<Uid>) {
+    pub(super) fn start_pairs(&mut self, step: usize, mut nodes: Vec<Uid>) {
         let Some(Group {
             grouping: Grouping::Pairs { threshold },
             bus_bandwidth,
@@ -56,6 +56,8 @@ impl Gate {
         else {
             return;
         };
+        // The first two run together, so that one pair is likely to be good.
+        nodes.sort_by_key(|uid| self.entries[uid].was_unknown_in_pairs());
         let member = |uid: &Uid| {
             let entry = &self.entries[uid];
             Member {

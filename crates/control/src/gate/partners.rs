@@ -58,7 +58,7 @@ impl Entry {
         self.record.flags.may_skip_tests && !self.record.was_blamed_in_pairs()
     }
 
-    fn was_unknown_in_pairs(&self) -> bool {
+    pub(super) fn was_unknown_in_pairs(&self) -> bool {
         let cause = self.record.problem.as_ref().map(|problem| &problem.cause);
         cause == Some(&Cause::Rule(RuleId::PairsUnknown))
     }
